@@ -1,0 +1,63 @@
+"""Checks on what users pass in, and the stated limits. Each failure is one clear ValueError."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+MAX_N = 10**9
+MAX_POINTS = 100_000
+MAX_GROUPS = 1_000
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not among the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def side(value: str) -> int:
+    """+1 for the upper tail and −1 for the lower."""
+    one_of("side", value, ("upper", "lower"))
+    return 1 if value == "upper" else -1
+
+
+def numbers(name: str, value: ArrayLike) -> NDArray[np.float64]:
+    """Real numbers, as float64."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind != "c":
+            return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers: {error}") from None
+    raise ValueError(f"{name} must be real, not complex")
+
+
+def probability(name: str, value: ArrayLike) -> NDArray[np.float64]:
+    """Numbers strictly between 0 and 1."""
+    array = numbers(name, value)
+    bad = ~((array > 0) & (array < 1))
+    if bad.any():
+        raise ValueError(f"{name} must lie strictly between 0 and 1; got {array[bad].flat[0]:g}")
+    return array
+
+
+def observations(value: ArrayLike) -> NDArray[np.int64]:
+    """Whole numbers of observations, from 1 to ``MAX_N``."""
+    array = numbers("n", value)
+    whole = np.rint(array)
+    bad = ~((whole >= 1) & (whole <= MAX_N) & np.isclose(array, whole, rtol=1e-12, atol=0))
+    if bad.any():
+        raise ValueError(f"n must be a whole number from 1 to {MAX_N:,}; got {array[bad].flat[0]:g}")
+    return whole.astype(np.int64)
+
+
+def broadcast(*arrays: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Broadcast the arguments of one question, up to ``MAX_POINTS`` answers."""
+    spread = np.broadcast_arrays(*arrays)
+    if spread[0].size > MAX_POINTS:
+        raise ValueError(f"at most {MAX_POINTS:,} points at once; got {spread[0].size:,}")
+    return tuple(spread)

@@ -1,0 +1,190 @@
+"""The one result type and the one status enum.
+
+Probabilities are natural logs throughout, so that 1e-400 survives.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Side = Literal["upper", "lower"]
+"""``"upper"`` is the event T ≥ γ and ``"lower"`` the event T < γ."""
+
+CONFIDENCE = 0.95
+"""The two-sided level of every interval, unless the caller names another."""
+
+LOG_10 = math.log(10.0)
+
+
+class Status(enum.IntEnum):
+    """Why a number can or cannot be quoted. Stored files hold the values: never renumber them."""
+
+    OK = 0
+    AT_EDGE = 1
+    BEYOND_SUPPORT = 2
+    NOT_CONVERGED = 3
+    TOO_FEW_SAMPLES = 4
+    HEAVY_TAIL = 5
+    BEYOND_DATA = 6
+    DEPENDENT_ROWS = 7
+    NO_THRESHOLD = 8
+    NOT_SEPARATED = 9
+    OUTSIDE_TILTS = 10
+    NO_EVENTS = 11
+    BUDGET_EXHAUSTED = 12
+    NOT_MIXING = 13
+    NOT_FINITE = 14
+    NO_EXPONENT = 15
+
+    @property
+    def reason(self) -> str:
+        """The cause, in a few words."""
+        return _EXPLANATIONS[self][0]
+
+    @property
+    def remedy(self) -> str:
+        """What would help."""
+        return _EXPLANATIONS[self][1]
+
+
+_EXPLANATIONS = {
+    Status.OK: ("ok", ""),
+    Status.AT_EDGE: ("at the edge of the support", ""),
+    Status.BEYOND_SUPPORT: ("beyond the support", ""),
+    Status.NOT_CONVERGED: ("not converged", "look for extreme outliers, or clip the scores"),
+    Status.TOO_FEW_SAMPLES: ("too few effective samples", "collect more scores"),
+    Status.HEAVY_TAIL: ("heavy tail", "clip the scores, or collect more of them"),
+    Status.BEYOND_DATA: ("beyond the data", "collect more scores, or clip them"),
+    Status.DEPENDENT_ROWS: (
+        "dependent rows",
+        "collect a longer series, name the groups, or declare the rows independent",
+    ),
+    Status.NO_THRESHOLD: ("no threshold holds this level", "raise n, or collect more scores"),
+    Status.NOT_SEPARATED: (
+        "the classes are not clearly separated",
+        "collect more scores, or improve the detector",
+    ),
+    Status.OUTSIDE_TILTS: ("outside the sampled tilts", "sample a wider range of tilts"),
+    Status.NO_EVENTS: ("no events seen", "run more trials, or use tilted sampling"),
+    Status.BUDGET_EXHAUSTED: ("budget exhausted", "raise the budget or the relative error"),
+    Status.NOT_MIXING: ("chains did not mix", "run longer chains, or reparametrize the model"),
+    Status.NOT_FINITE: ("the statistic was not a number", "make the statistic finite everywhere"),
+    Status.NO_EXPONENT: ("the error does not fall exponentially", "read the error at each n"),
+}
+_BY_VALUE = np.array(list(Status), dtype=object)
+
+
+def format_probability(log_p: float, *, round_up: bool = False) -> str:
+    """Write exp(log_p) to three digits, however small. A bound is rounded up, so it still holds."""
+    if math.isnan(log_p):
+        return "n/a"
+    if log_p == -math.inf:
+        return "0"
+    exponent = math.floor(log_p / LOG_10)
+    digits = 100 * 10 ** (log_p / LOG_10 - exponent)
+    mantissa = (math.ceil(digits - 1e-9) if round_up else round(digits)) / 100
+    if mantissa >= 10:
+        mantissa, exponent = mantissa / 10, exponent + 1
+    if exponent >= -3:
+        return f"{mantissa * 10.0**exponent:.3g}"
+    return f"{mantissa:.2f}e{exponent}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """A probability, or an array of them, with an interval and a verdict.
+
+    Build one with :meth:`of`, which withholds what the status does not support.
+
+    Attributes:
+        log_p: The estimate. NaN unless ``ok``.
+        log_lower: The lower end of the interval; −inf unless ``ok``.
+        log_upper: The upper end. It can be quoted as a bound whatever the status.
+        status: A :class:`Status`, or an object array of them.
+        method: How the number was computed.
+        log_plugin: The unguarded value, for studying the method. Never quote it.
+    """
+
+    log_p: Any
+    log_lower: Any
+    log_upper: Any
+    status: Any
+    method: str
+    log_plugin: Any
+
+    @classmethod
+    def of(
+        cls,
+        log_plugin: ArrayLike,
+        log_lower: ArrayLike,
+        log_upper: ArrayLike,
+        status: ArrayLike,
+        method: str,
+    ) -> Estimate:
+        """Broadcast the parts, and withhold the estimate wherever the status is not OK."""
+        plugin, lower, upper, code = np.broadcast_arrays(
+            *(np.asarray(x, np.float64) for x in (log_plugin, log_lower, log_upper)),
+            np.asarray(status, np.intp),
+        )
+        ok = code == Status.OK
+        return cls(
+            log_p=np.where(ok, plugin, np.nan)[()],
+            log_lower=np.where(ok, np.minimum(lower, plugin), -np.inf)[()],
+            log_upper=np.fmin(np.where(ok, np.maximum(upper, plugin), upper), 0.0)[()],
+            status=_BY_VALUE[code[()]],
+            method=method,
+            log_plugin=plugin.copy()[()],
+        )
+
+    @classmethod
+    def stack(cls, estimates: Sequence[Estimate]) -> Estimate:
+        """Join estimates of one shape along a new first axis."""
+        plugin, lower, upper, status = (
+            [getattr(e, name) for e in estimates]
+            for name in ("log_plugin", "log_lower", "log_upper", "status")
+        )
+        methods = dict.fromkeys(m for e in estimates for m in e.method.split(", ") if m)
+        return cls.of(plugin, lower, upper, status, ", ".join(methods))
+
+    @property
+    def ok(self) -> Any:
+        """Whether the data support ``log_p``."""
+        return (np.asarray(self.status) == Status.OK)[()]
+
+    @property
+    def p(self) -> Any:
+        """``exp(log_p)``, which underflows to 0 below 1e-308."""
+        return np.exp(self.log_p)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.log_p)
+
+    def __getitem__(self, index: Any) -> Estimate:
+        parts = (self.log_plugin, self.log_lower, self.log_upper, self.status)
+        plugin, lower, upper, status = (np.asarray(x)[index] for x in parts)
+        return Estimate.of(plugin, lower, upper, status, self.method)
+
+    def brief(self) -> str:
+        """One probability as table text: ``p [lower, upper]``, or ``< bound`` when withheld."""
+        upper = format_probability(self.log_upper, round_up=True)
+        if not self.ok:
+            return f"< {upper}"
+        return f"{format_probability(self.log_p)} [{format_probability(self.log_lower)}, {upper}]"
+
+    def __str__(self) -> str:
+        if self.shape:
+            return "\n".join(f"{list(i)} {self[i]}" for i in np.ndindex(self.shape))
+        if self.ok:
+            return self.brief()
+        return f"{self.brief()} ({self.status.reason}: {self.status.remedy})"
+
+    def __repr__(self) -> str:
+        return f"Estimate(\n{self}\n)" if self.shape else f"Estimate({self})"
