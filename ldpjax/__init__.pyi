@@ -5,3 +5,17 @@ from . import plots as plots
 from . import theory as theory
 from .results import Estimate as Estimate
 from .results import Status as Status
+from .theory import Lmgf as Lmgf
+from .theory import Saddlepoint as Saddlepoint
+from .theory import analytic_lmgf as analytic_lmgf
+from .theory import chernoff_information as chernoff_information
+from .theory import chernoff_threshold as chernoff_threshold
+from .theory import empirical_lmgf as empirical_lmgf
+from .theory import error_exponent as error_exponent
+from .theory import log_tail as log_tail
+from .theory import miss_exponent as miss_exponent
+from .theory import rate as rate
+from .theory import saddlepoint as saddlepoint
+from .theory import scaled_lmgf as scaled_lmgf
+from .theory import tail_threshold as tail_threshold
+from .theory import tradeoff as tradeoff

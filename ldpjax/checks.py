@@ -51,7 +51,9 @@ def observations(value: ArrayLike) -> NDArray[np.int64]:
     whole = np.rint(array)
     bad = ~((whole >= 1) & (whole <= MAX_N) & np.isclose(array, whole, rtol=1e-12, atol=0))
     if bad.any():
-        raise ValueError(f"n must be a whole number from 1 to {MAX_N:,}; got {array[bad].flat[0]:g}")
+        raise ValueError(
+            f"n must be a whole number from 1 to {MAX_N:,}; got {array[bad].flat[0]:g}"
+        )
     return whole.astype(np.int64)
 
 

@@ -1,0 +1,5 @@
+"""Large-deviation theory: pure functions for ``jit``, ``vmap`` and ``grad`` (twice)."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

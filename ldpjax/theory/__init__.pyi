@@ -1,0 +1,15 @@
+from .empirical import empirical_lmgf as empirical_lmgf
+from .empirical import scaled_lmgf as scaled_lmgf
+from .exponents import chernoff_information as chernoff_information
+from .exponents import chernoff_threshold as chernoff_threshold
+from .exponents import error_exponent as error_exponent
+from .exponents import miss_exponent as miss_exponent
+from .exponents import tradeoff as tradeoff
+from .legendre import Saddlepoint as Saddlepoint
+from .legendre import rate as rate
+from .legendre import saddlepoint as saddlepoint
+from .lmgf import Lmgf as Lmgf
+from .lmgf import analytic_lmgf as analytic_lmgf
+from .tails import METHODS as METHODS
+from .tails import log_tail as log_tail
+from .tails import tail_threshold as tail_threshold

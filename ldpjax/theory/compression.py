@@ -1,0 +1,110 @@
+"""Any number of scores as a weighted point set of fixed size.
+
+Each bin is replaced by its two-point Gauss rule, which leaves a relative error of about
+(t·width)⁴/4320 in that bin's share of E exp(t s). Under a tilt t > 0, only scores within about
+log(m)/t of the largest matter, and likewise for t < 0 and the smallest. So bins whose width is
+proportional to their distance from the nearer end of the data serve every tilt at once, and an
+outlier costs a few more octaves instead of all the resolution. A float's bits grow with its
+logarithm, so they index such bins without a logarithm being taken.
+"""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+
+from ldpjax.devices import shard
+from ldpjax.theory.gauss import two_point_rule
+
+BINS = 8192
+CHUNK = 2**15
+"""Scores are binned this many at a time: small enough to stay in cache, and to count in float32."""
+
+
+def _rung(distance: jax.Array) -> jax.Array:
+    """The top 32 bits of a positive float, which rise by a fixed amount each octave."""
+    if distance.dtype == jnp.float32:
+        return jax.lax.bitcast_convert_type(distance, jnp.int32)
+    return (jax.lax.bitcast_convert_type(distance, jnp.int64) >> 32).astype(jnp.int32)
+
+
+def _distance(rung: jax.Array, dtype: jnp.dtype) -> jax.Array:
+    bits = rung if dtype == jnp.float32 else rung.astype(jnp.int64) << 32
+    return jax.lax.bitcast_convert_type(bits, dtype)
+
+
+def compress(
+    scores: jax.Array, count: jax.Array, low: jax.Array, high: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Nodes and counts, each of shape (2·BINS,), with the LMGF of ``scores[:count]``.
+
+    Args:
+        scores: Shape (m,). Entries from ``count`` on are padding, and repeat a real score.
+        count: How many are real.
+        low: The smallest score. Its ties are kept exactly, in the first bin.
+        high: The largest, likewise in the last bin.
+
+    The result is differentiable in the scores. Empty bins have count 0.
+    """
+    dtype = scores.dtype
+    fixed, low, high = jax.lax.stop_gradient((scores, low, high))
+    half = high / 2 - low / 2
+    gaps = [
+        jnp.minimum(jnp.min(jnp.where(fixed > low, fixed, high)) - low, half),
+        jnp.minimum(high - jnp.max(jnp.where(fixed < high, fixed, low)), half),
+    ]
+    first = _rung(jnp.stack(gaps))
+    rungs = _rung(half) - first
+    step = (rungs // (BINS - 6)).sum() + 2
+    lower_bins = rungs[0] // step + 2
+
+    # Bins count inward from each end, after the bin that holds the end itself.
+    index = jnp.arange(BINS, dtype=jnp.int32)
+    is_lower = index < lower_bins
+    depth = jnp.where(is_lower, index, BINS - 1 - index)
+    start = jnp.where(is_lower, first[0], first[1]) + (depth - 1) * step
+    near, far = (
+        _distance(jnp.clip(r, 0, _rung(half) + step), dtype) for r in (start, start + step)
+    )
+    reach = jnp.where(depth == 0, 0.0, near / 2 + far / 2)
+    middle = jnp.where(is_lower, low + reach, high - reach)
+    width = jnp.where(far > near, far - near, 1.0)
+    frame = jnp.stack([middle, 1 / width], axis=-1)
+
+    def add(table: jax.Array, x: jax.Array, real: jax.Array) -> jax.Array:
+        above, below = jax.lax.stop_gradient((x - low, high - x))
+        lower = above <= below
+        distance = jnp.minimum(above, below)
+        climbed = (_rung(distance) - jnp.where(lower, first[0], first[1])).astype(jnp.float32)
+        depth = jnp.where(
+            distance > 0, (climbed * (1 / step.astype(jnp.float32))).astype(jnp.int32) + 1, 0
+        )
+        where = jnp.where(lower, depth, BINS - 1 - depth)
+        own = frame.at[where].get(mode="promise_in_bounds")
+        u = ((x - own[:, 0]) * own[:, 1])[:, None]
+        power = jnp.arange(4)
+        terms = jnp.where(power % 2 == 1, u, 1.0) * jnp.where(power >= 2, u * u, 1.0)
+        where = jnp.where(real, where, BINS)
+        if dtype == jnp.float64:
+            return table.at[where].add(terms, mode="drop")
+        return table + jnp.zeros_like(table).at[where].add(terms, mode="drop")
+
+    streams = jax.local_device_count()
+    padded = jnp.pad(scores, (0, -scores.size % (streams * CHUNK)), mode="edge")
+    chunks = padded.reshape(streams, -1, CHUNK)
+    starts = (jnp.arange(padded.size // CHUNK) * CHUNK).reshape(streams, -1)
+
+    def stream(chunks: jax.Array, starts: jax.Array) -> jax.Array:
+        def body(table: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return add(table, row[0], row[1] + jnp.arange(CHUNK) < count), None
+
+        return jax.lax.scan(body, jnp.zeros((BINS, 4), dtype), (chunks, starts))[0]
+
+    counts, *sums = jax.vmap(stream)(*shard((chunks, starts))).sum(0).T
+    mean, second, third = (s / jnp.maximum(counts, 1) for s in sums)
+    # A trace of variance keeps the rule smooth in bins of one score, and moves φ by (t·width)²√ε.
+    variance = second - mean**2
+    variance += jax.lax.stop_gradient(jnp.maximum(-variance, 0)) + jnp.finfo(dtype).eps ** 0.5
+    left, right, share = two_point_rule(mean, variance, third - 3 * mean * second + 2 * mean**3)
+    nodes = middle + width * jnp.where(depth == 0, mean, jnp.stack([left, right]))
+    return nodes.T.ravel(), (counts * jnp.stack([1 - share, share])).T.ravel()
