@@ -1,0 +1,1 @@
+"""Studies built on the public API. Run each as ``python -m experiments.NAME``."""
