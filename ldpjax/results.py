@@ -81,6 +81,20 @@ _EXPLANATIONS = {
 _BY_VALUE = np.array(list(Status), dtype=object)
 
 
+def binomial_interval(
+    count: ArrayLike, trials: ArrayLike, confidence: float = CONFIDENCE
+) -> tuple[Any, Any]:
+    """The logs of the exact (Clopper-Pearson) limits on a probability, from counted events."""
+    from scipy.special import betainccinv, betaincinv
+
+    hits, total = np.asarray(count, np.float64), np.asarray(trials, np.float64)
+    miss = (1 - confidence) / 2
+    lower = np.where(hits > 0, betaincinv(hits, total - hits + 1, miss), 0.0)
+    upper = np.where(hits < total, betainccinv(hits + 1, total - hits, miss), 1.0)
+    with np.errstate(divide="ignore"):
+        return np.log(lower)[()], np.log(upper)[()]
+
+
 def format_probability(log_p: float, *, round_up: bool = False) -> str:
     """Write exp(log_p) to three digits, however small. A bound is rounded up, so it still holds."""
     if math.isnan(log_p):
