@@ -19,3 +19,5 @@ from .theory import saddlepoint as saddlepoint
 from .theory import scaled_lmgf as scaled_lmgf
 from .theory import tail_threshold as tail_threshold
 from .theory import tradeoff as tradeoff
+from .models import MeanOf as MeanOf
+from .models import llr as llr

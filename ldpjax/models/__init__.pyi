@@ -1,0 +1,12 @@
+from .distributions import IID as IID
+from .distributions import Bernoulli as Bernoulli
+from .distributions import Laplace as Laplace
+from .distributions import Model as Model
+from .distributions import Normal as Normal
+from .distributions import Simulator as Simulator
+from .distributions import draw_of as draw_of
+from .distributions import pure_model as pure_model
+from .functions import MeanOf as MeanOf
+from .functions import pure as pure
+from .functions import score_rows as score_rows
+from .likelihood import llr as llr
