@@ -1,0 +1,147 @@
+"""Where the table starts in a text file, and what separates its cells.
+
+The first lines decide. A delimiter is judged by the table that it gives: most rows of one width,
+with a column of numbers. Dialect sniffers also skip the rows that do not fit their guess, which
+would lose scores, so here a line is passed over only if it cannot be a row.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ldpjax.io.table import MISSING, fold
+
+COMMENT = re.compile(r"^#+(?: |$)", re.MULTILINE)
+_NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_ONLY_DECIMAL_COMMA = re.compile(r"^[-−]0,|^[-+−]?,|,0\d|\de", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    """``start`` is the first line below the header, counted from 0."""
+
+    delimiter: str
+    start: int
+    headers: list[str]
+    numeric: list[bool]
+    notes: list[str]
+
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+    comment: bool
+
+
+def is_blank(line: str) -> bool:
+    return not re.search(r'[^\s,;|"]', line)
+
+
+def find_layout(name: str, lines: Sequence[str], known: Collection[str], single: bool) -> Layout:
+    """Choose the delimiter that gives the best table. ``known`` holds likely headers."""
+    names = {fold(header) for header in known}
+    tables = [_arrange(name, lines, delimiter, names) for delimiter in "\t;|, "]
+    _, layout = max(tables, key=lambda table: table[0])
+    if single and layout.delimiter == "," and layout.headers == ["", ""]:
+        body = [line.strip() for line in lines[layout.start :] if "," in line]
+        if all(_DECIMAL_COMMA.fullmatch(line) for line in body):
+            column = tables[0][1]
+            if column.headers[0] or any(map(_ONLY_DECIMAL_COMMA.search, body)):
+                return column
+            raise ValueError(
+                f"{name}, line {layout.start + 1}: {body[0]!r} may be one number or two columns; "
+                "write decimal points, add a header, or choose a column with --score"
+            )
+    return layout
+
+
+def _arrange(
+    name: str, text: Sequence[str], delimiter: str, names: set[str]
+) -> tuple[tuple[int, ...], Layout]:
+    """The table under one delimiter, and its merit."""
+    lines = [
+        _Line(i, _split(COMMENT.sub("", line), delimiter), bool(COMMENT.match(line)))
+        for i, line in enumerate(text)
+        if not is_blank(line)
+    ]
+    rows = [line.cells for line in lines if not line.comment]
+    if not rows:
+        raise ValueError(f"{name} holds no rows")
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
+    filled = [[cell for cell in column if fold(cell) not in MISSING] for column in columns]
+    numeric = [bool(cells) and 2 * sum(map(_is_number, cells)) >= len(cells) for cells in filled]
+    used = [j for j, cells in enumerate(filled) if cells]
+
+    def fits(line: _Line) -> bool:
+        return len(line.cells) > max(used, default=0) and not any(line.cells[width:])
+
+    def is_header(line: _Line) -> bool:
+        cells = [cell for cell, number in zip(line.cells, numeric, strict=False) if number]
+        if line.cells == ["", *map(str, range(width - 1))]:  # pandas, for unnamed columns
+            return True
+        return fits(line) and sum(map(_is_word, cells)) > sum(map(_is_number, cells))
+
+    def is_row(line: _Line) -> bool:
+        if len(line.cells) != width:
+            return all(_is_number(cell) for cell in line.cells if cell) or (
+                fits(line) and not is_header(line)
+            )
+        padded_title = width > 2 and _is_word(line.cells[0]) and not any(line.cells[1:])
+        return not (is_header(line) or padded_title or (any(numeric) and is_title(line)))
+
+    def is_title(line: _Line) -> bool:
+        return " " in line.cells[0] and not any(line.cells[1:]) and _is_word(line.cells[0])
+
+    first = next((i for i, x in enumerate(lines) if not x.comment and is_row(x)), len(lines))
+    # Lines such as "rows,100" look like data, so only a header that we expect can stand below them.
+    reach = next((i for i, x in enumerate(lines) if i >= first and not _is_word(x.cells[0])), 0)
+    expected = [
+        line
+        for line in lines[: max(first + 1, min(reach + 1, 30))]
+        if names & set(map(fold, line.cells)) and (is_header(line) or not any(numeric))
+    ]
+    others = [x for x in lines[:first] if is_header(x) and not x.comment and not is_title(x)]
+    header = next(iter(expected + others), None)
+    if header is None and not any(numeric) and len(rows) > 2 and first == 0:
+        # A column of labels has a header if its first cell is the only one of its kind.
+        kinds = Counter(map(fold, columns[-1]))
+        header = lines[0] if kinds[fold(columns[-1][0])] == 1 and len(kinds) > 2 else None
+    start = header.number + 1 if header else lines[first].number if lines[first:] else len(text)
+    headers = [*(header.cells if header else []), *[""] * width][:width]
+    notes = [
+        f"Line {line.number + 1} of {name} was taken for a title: {text[line.number][:60]!r}."
+        for line in lines
+        if line.number < start - bool(header)
+        and not line.comment
+        and any(map(_is_number, line.cells))
+    ]
+    body = [line.cells for line in lines if line.number >= start and not line.comment]
+    counted = body[:1] == [list(map(str, range(width)))]
+    if counted and not header and body[1:] and not any(row[0].isdigit() for row in body[1:]):
+        notes.append(f"Line {start + 1} of {name} was read as data; delete it if it is a header.")
+    regular = sum(len(row) == width for row in body) + bool(header)
+    merit = (any(numeric), width > 1 or delimiter == " ", width > 1, regular, all(numeric))
+    return merit, Layout(delimiter, start, headers, numeric, notes)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        line = " ".join(line.split())
+    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells] or [""]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _is_word(cell: str) -> bool:
+    """Text that is neither a missing value nor a number, even a mistyped one."""
+    return (
+        fold(cell) not in MISSING and not _is_number(cell) and not re.match(r"\W*\d|#\w+\W$", cell)
+    )
