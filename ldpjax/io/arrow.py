@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -95,12 +96,11 @@ def _parse(cells: pa.ChunkedArray, place: Place, delimiter: str = ",") -> Floats
         if marked.equals(grouped) and not (customary and pc.all(marked).as_py()):
             refuse(marked, "may have a decimal mark or a thousands mark; save plain numbers")
 
+    text = pc.utf8_trim_whitespace(cells)
     if delimiter != ";":
-        try:
-            return np.from_dlpack(cells.cast(pa.float64()).combine_chunks())
-        except pa.ArrowInvalid:
-            pass
-    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(np.from_dlpack(text.cast(pa.float64()).combine_chunks()), float)
+    text = pc.replace_substring(pc.utf8_lower(text), "−", "-")
     text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
     number = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)$"
     refuse(

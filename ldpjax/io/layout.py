@@ -11,6 +11,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from ldpjax.io.table import MISSING, fold
@@ -19,6 +20,7 @@ COMMENT = re.compile(r"^#+(?: |$)", re.MULTILINE)
 _NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _ONLY_DECIMAL_COMMA = re.compile(r"^[-−]0,|^[-+−]?,|,0\d|\de", re.IGNORECASE)
+_DAMAGED = re.compile(r"^\W*\d\S*( \w{1,2})?$|^#[A-Z/0]+[!?]$|^\w+ [-+−]?\d*[.,]\d+$")
 
 
 class Layout(NamedTuple):
@@ -99,11 +101,12 @@ def _arrange(
 
     first = next((i for i, x in enumerate(lines) if not x.comment and is_row(x)), len(lines))
     # Lines such as "rows,100" look like data, so only a header that we expect can stand below them.
-    reach = next((i for i, x in enumerate(lines) if i >= first and not _is_word(x.cells[0])), 0)
+    seen = Counter(fold(cell) for line in lines for cell in line.cells)
     expected = [
         line
-        for line in lines[: max(first + 1, min(reach + 1, 30))]
-        if names & set(map(fold, line.cells)) and (is_header(line) or not any(numeric))
+        for line in [*lines[:first], *takewhile(lambda x: _is_word(x.cells[0]), lines[first:30])]
+        if any(seen[cell] == 1 for cell in names.intersection(map(fold, line.cells)))
+        and (is_header(line) or not any(numeric))
     ]
     others = [x for x in lines[:first] if is_header(x) and not x.comment and not is_title(x)]
     header = next(iter(expected + others), None)
@@ -125,7 +128,7 @@ def _arrange(
     if counted and not header and body[1:] and not any(row[0].isdigit() for row in body[1:]):
         notes.append(f"Line {start + 1} of {name} was read as data; delete it if it is a header.")
     regular = sum(len(row) == width for row in body) + bool(header)
-    merit = (any(numeric), width > 1 or delimiter == " ", width > 1, regular, all(numeric))
+    merit = (any(numeric), width > 1, regular, all(numeric))
     return merit, Layout(delimiter, start, headers, numeric, notes)
 
 
@@ -141,7 +144,5 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    """Text that is neither a missing value nor a number, even a mistyped one."""
-    return (
-        fold(cell) not in MISSING and not _is_number(cell) and not re.match(r"\W*\d|#\w+\W$", cell)
-    )
+    """Text that is neither a missing value nor a number, even a damaged one."""
+    return fold(cell) not in MISSING and not _is_number(cell) and not _DAMAGED.search(cell)

@@ -103,7 +103,7 @@ def read_scores(
         if not side.scores.size:
             raise ValueError(f"no scores are left for {side.name} once missing values are dropped")
     first, second = classes
-    notes = dict.fromkeys(note for part in (*tables, first, second) for note in part.notes)
+    notes = dict.fromkeys([*(n for t in tables for n in t.notes), *first.notes, *second.notes])
     names = (first.name, second.name)
     return ScoreSet(first.scores, second.scores, first.groups, second.groups, names, tuple(notes))
 
@@ -116,7 +116,7 @@ def _from_two_files(
         if not any(column.numeric for column in table.columns) and len(table.columns) == 1:
             _refuse_text(table)
         groups = _groups([table], group)
-        chosen.append(choose_score(table, score, [groups and groups.column]))
+        chosen.append(choose_score(table, score, [groups.column if groups else None]))
         classes += _collect(chosen[-1], {1: table.name}, None, groups, drop)
     if chosen[0].rows == chosen[1].rows:
         for one, other in itertools.permutations(range(2)):
@@ -141,9 +141,9 @@ def _like_labels(scores: Floats, others: Floats) -> bool:
     (values, counts), (other_values, _) = (
         np.unique(x[:: max(1, len(x) // 100_003) | 1], return_counts=True) for x in (scores, others)
     )
-    few = 2 <= len(values) <= 10 and counts.min() > 1 and (values == np.rint(values)).all()
-    whole = (other_values == np.rint(other_values)).all()
-    return bool(few and (len(other_values) > 10 and len(values) <= 3 if whole else True))
+    if not 2 <= len(values) <= 10 or counts.min() == 1 or (values % 1).any():
+        return False
+    return bool((other_values % 1).any()) or (len(values) <= 3 and len(other_values) > 10)
 
 
 def _class_columns(table: Table, h0: str | None, h1: str | None) -> list[Column]:
@@ -174,7 +174,7 @@ def _from_labels(
     """``key`` holds the labels. It is the table itself unless they have their own file."""
     column = _label_column(key, label, separate=key is not table)
     groups = _groups([table, key], group)
-    chosen = choose_score(table, score, [column, groups and groups.column])
+    chosen = choose_score(table, score, [column, groups.column if groups else None])
     if key is not table:
         _refuse_other_order(chosen, key, column)
     labels = Categories(key, column, label_key, "--label")
@@ -249,6 +249,7 @@ def _collect(
     scores = {i: np.empty(labels.counts[i] if labels else score.rows) for i in wanted}
     members = {i: np.empty(len(scores[i]) if groups else 0, np.int16) for i in wanted}
     sizes = dict.fromkeys(wanted, 0)
+    ungrouped: dict[int, int] = {}
     streams = (x.chunks() if x else itertools.repeat(np.int16(1)) for x in (labels, groups))
     for values, kind, member in zip(score.chunks(), *streams, strict=False):
         kind = np.broadcast_to(kind, values.shape)
@@ -266,25 +267,29 @@ def _collect(
                 if not drop and (absent := rows & ~finite).any():
                     raise _missing(table, start + int(absent.argmax()), "score")
                 rows &= finite
-            if groups and not member.all():
-                if not drop and (absent := rows & (member == 0)).any():
-                    raise _missing(groups.table, start + int(absent.argmax()), "group")
-                rows &= member != 0
-            filled = slice(sizes[i], sizes[i] + np.count_nonzero(rows))
+            filled = slice(sizes[i], sizes[i] + int(np.count_nonzero(rows)))
             np.compress(rows, values, out=scores[i][filled])
             if groups:
                 members[i][filled] = member[rows]
+                if (absent := rows & (member == 0)).any():
+                    ungrouped.setdefault(i, start + int(absent.argmax()))
             sizes[i] = filled.stop
         start += len(values)
     classes = []
     for i, name in wanted.items():
-        notes = list(score.notes)
-        if dropped := len(scores[i]) - sizes[i]:
+        kept, member, notes = scores[i][: sizes[i]], members[i][: sizes[i]], list(score.notes)
+        if groups and not member.any():
+            notes.append(f"The rows of {name} name no group.")
+        elif groups and i in ungrouped:
+            if not drop:
+                raise _missing(groups.table, ungrouped[i], "group")
+            kept, member = kept[member > 0], member[member > 0]
+        if dropped := len(scores[i]) - len(kept):
             notes.append(f"Dropped {dropped:,} row(s) of {name} with a missing value.")
         if labels and labels.counts[0]:
             notes.append(f"Dropped {labels.counts[0]:,} row(s) with a missing label.")
-        names = np.array(groups.names)[members[i][: sizes[i]]] if groups else None
-        classes.append(_Class(name, scores[i][: sizes[i]], names, notes))
+        names = np.array(groups.names)[member] if groups and member.any() else None
+        classes.append(_Class(name, kept, names, notes))
     return classes
 
 

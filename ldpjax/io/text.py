@@ -16,9 +16,10 @@ import pyarrow.csv as arrow_csv
 
 from ldpjax.io.arrow import Place, text_column
 from ldpjax.io.layout import COMMENT, find_layout, is_blank
-from ldpjax.io.table import Table
+from ldpjax.io.table import Table, fold
 
 SAMPLE_LINES = 300
+_SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
 def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> Table:
@@ -51,6 +52,9 @@ def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> T
     def locate(row: int) -> str:
         return f"line {next(itertools.islice(records(), row, None))[0]}"
 
+    def place(row: int) -> str:
+        return f"{name}, {locate(row)}"
+
     keys = [str(j) for j in range(width)]
     try:
         cells = arrow_csv.read_csv(
@@ -71,12 +75,16 @@ def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> T
                     f"{delimiter.join(row)[:60]!r}. Correct or delete the line"
                 ) from None
         raise ValueError(f"{name} cannot be read as a table: {error}") from None
+    cells = _without_blank_rows(cells)
     if b'"' in body:
-        _refuse_swallowed_rows(cells, delimiter, lambda row: f"{name}, {locate(row)}")
+        _refuse_swallowed_rows(cells, delimiter, place)
+    last = [fold(column[-1].as_py()) for column in cells.columns] if len(cells) else [""]
+    if last[0].rstrip(":") in _SUMMARIES:
+        raise ValueError(f"{place(len(cells) - 1)}: {last[0]!r} is not an observation; delete it")
     columns = [
-        text_column(header, column, numeric, lambda row: f"{name}, {locate(row)}", delimiter)
+        text_column(header, column, numeric, place, delimiter)
         for header, column, numeric in zip(
-            layout.headers, _without_blank_rows(cells).columns, layout.numeric, strict=True
+            layout.headers, cells.columns, layout.numeric, strict=True
         )
     ]
     return Table(name, columns, locate, layout.notes)
@@ -111,6 +119,6 @@ def _without_blank_rows(cells: pa.Table) -> pa.Table:
 def _refuse_swallowed_rows(cells: pa.Table, delimiter: str, place: Place) -> None:
     """A stray quotation mark makes one cell of the rows that follow it."""
     row = f"\n([^\n{delimiter}]*[{delimiter}]){{{min(cells.num_columns - 1, 999)}}}"
-    for column in _without_blank_rows(cells).columns:
+    for column in cells.columns:
         if (at := pc.index(pc.match_substring_regex(column, row), True).as_py()) >= 0:
             raise ValueError(f"{place(at)}: a quotation mark is not closed, and hides other rows")
