@@ -21,3 +21,5 @@ from .theory import tail_threshold as tail_threshold
 from .theory import tradeoff as tradeoff
 from .models import MeanOf as MeanOf
 from .models import llr as llr
+from .detectors import train as train
+from .detectors import train_many as train_many

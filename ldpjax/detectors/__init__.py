@@ -1,0 +1,5 @@
+"""Networks that return logits, their training, and their files. Flax loads on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,3 +10,9 @@ from .functions import MeanOf as MeanOf
 from .functions import pure as pure
 from .functions import score_rows as score_rows
 from .likelihood import llr as llr
+from .scenes import RandomTargets as RandomTargets
+from .scenes import clutter as clutter
+from .scenes import disc as disc
+from .scenes import ellipse as ellipse
+from .scenes import rectangle as rectangle
+from .scenes import scene as scene

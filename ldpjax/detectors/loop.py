@@ -1,0 +1,173 @@
+"""The compiled part of training: a round of gradient steps, then one look at the held-out rows.
+
+A round's candidate is the mean of its iterates, which has little of their noise. Held-out losses
+are noisy too, and the lowest is often just lucky. So the latest candidate is kept unless it is
+worse than the best by more than a standard error, taken by a jackknife over the folds.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ldpjax.detectors.data import FOLDS, Split, batch
+from ldpjax.devices import shard
+
+ROUNDS = 20
+
+ADAM = optax.flatten(optax.chain(optax.clip_by_global_norm(10.0), optax.adam(1.0, b2=0.99)))
+"""The default optimizer, with unit steps: :class:`Plan` supplies the learning rate."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What every run shares. Only the static fields and the shapes cause a compilation.
+
+    Attributes:
+        forward: ``forward(params, rest, x, training) -> (scores, rest)``.
+        objective: The loss, from each class's scores.
+        pools: Each class's rows or model.
+        steps: The number of steps in all.
+        learning_rate: The peak of a cosine schedule that scales each update; None for no scaling.
+        weight_decay: The precision of a normal prior on each weight matrix.
+        patience: How many bad rounds in a row end a run.
+        optimizer: The Optax transformation.
+        batch_size: Rows of each class in a step.
+        cautious: Whether the starting weights are already good. The prior is then centred on them,
+            and they stay unless a candidate beats them by a standard error.
+    """
+
+    forward: Any
+    objective: Any
+    pools: Any
+    steps: Any
+    learning_rate: Any
+    weight_decay: Any
+    patience: Any
+    optimizer: Any = dataclasses.field(metadata={"static": True})
+    batch_size: int = dataclasses.field(metadata={"static": True})
+    cautious: bool = dataclasses.field(metadata={"static": True})
+
+
+class Run(NamedTuple):
+    """One run's state. ``start`` and ``best`` are held-out losses, each without one fold."""
+
+    key: jax.Array
+    params: Any
+    rest: Any
+    optimizer: Any
+    first_params: Any
+    step: jax.Array
+    start: jax.Array
+    best: jax.Array
+    kept: tuple[Any, Any]
+    kept_step: jax.Array
+    strikes: jax.Array
+
+
+@jax.jit
+def begin(plan: Plan, key: jax.Array, params: Any, rest: Any) -> Run:
+    """The state before any step."""
+    zero, unknown = jnp.zeros((), jnp.int32), jnp.full(FOLDS, jnp.inf, float)
+    optimizer = plan.optimizer.init(params)
+    return Run(
+        key, params, rest, optimizer, params, zero, unknown, unknown, (params, rest), zero, zero
+    )
+
+
+def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, Any, Any]:
+    """Take the steps up to ``stop``. Also gives their mean weights and mean loss."""
+    precision = plan.weight_decay * sum(1 / s.count for s in splits) / len(splits) ** 2
+
+    def loss(params: Any, rest: Any, x: jax.Array) -> tuple[jax.Array, Any]:
+        scores, rest = plan.forward(params, rest, shard(x), True)
+        return plan.objective(*jnp.split(scores, len(splits))), rest
+
+    def with_prior(gradient: jax.Array, weight: jax.Array, first: jax.Array) -> jax.Array:
+        pull = precision * (weight - first if plan.cautious else weight)
+        return gradient + pull.astype(gradient.dtype) if weight.ndim > 1 else gradient
+
+    def step(i: jax.Array, carry: Any) -> Any:
+        params, rest, state, means = carry
+        keys = jax.random.split(jax.random.fold_in(run.key, i), len(splits))
+        rows = [batch(*own, plan.batch_size) for own in zip(plan.pools, splits, keys, strict=True)]
+        x = jnp.concatenate(rows, dtype=float)
+        (value, rest), gradients = jax.value_and_grad(loss, has_aux=True)(params, rest, x)
+        gradients = jax.tree.map(with_prior, gradients, params, run.first_params)
+        updates, state = plan.optimizer.update(gradients, state, params)
+        if plan.learning_rate is not None:
+            rate = plan.learning_rate * (1 + jnp.cos(jnp.pi * i / plan.steps)) / 2
+            updates = optax.tree.scale(rate, updates)
+        params = optax.apply_updates(params, updates)
+        share = 1 / (i + 1 - run.step)
+        means = jax.tree.map(
+            lambda mean, new: (mean + share * (new - mean)).astype(mean.dtype),
+            means,
+            (params, value),
+        )
+        return params, rest, state, means
+
+    carry = run.params, run.rest, run.optimizer, (run.params, jnp.zeros((), float))
+    params, rest, state, means = jax.lax.fori_loop(run.step, stop, step, carry)
+    return run._replace(params=params, rest=rest, optimizer=state, step=stop), *means
+
+
+def _held_out_losses(plan: Plan, splits: list[Split], params: Any, rest: Any) -> jax.Array:
+    """The validation loss with each fold left out in turn: (FOLDS,)."""
+    x = jnp.concatenate(
+        [s.validation.reshape(FOLDS, -1, *s.validation.shape[1:]) for s in splits], 1, float
+    )
+    scores = jax.lax.map(lambda rows: plan.forward(params, rest, shard(rows), False)[0], x)
+
+    def without(fold: jax.Array) -> jax.Array:
+        others, classes, start = jnp.roll(scores, -fold, axis=0)[1:], [], 0
+        for split in splits:
+            stop = start + len(split.validation) // FOLDS
+            classes.append(others[:, start:stop].reshape(-1, *scores.shape[2:]))
+            start = stop
+        return plan.objective(*classes)
+
+    return jax.lax.map(without, jnp.arange(FOLDS)).astype(float)
+
+
+def _clearly_above(losses: jax.Array, reference: jax.Array) -> jax.Array:
+    gap = losses - reference
+    return gap.mean() > jnp.sqrt((FOLDS - 1) * gap.var())
+
+
+@jax.jit
+def advance(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, jax.Array]:
+    """Train up to step ``stop``, and judge the result.
+
+    Returns:
+        The new state, and the round's training and validation losses. They are NaN if a weight is
+        not finite. A run that has ended stays as it is.
+    """
+    active = run.strikes < plan.patience
+    moved, candidate, loss = _descend(plan, splits, run, stop)
+    losses = _held_out_losses(plan, splits, candidate, moved.rest)
+    start = jnp.where(stop == 0, losses, run.start)
+    worse = _clearly_above(losses, run.best)
+    keep = ~worse & (_clearly_above(start, losses) | (not plan.cautious))
+    kept, kept_step = optax.tree.where(
+        keep, ((candidate, moved.rest), stop), (run.kept, run.kept_step)
+    )
+    moved = moved._replace(
+        start=start,
+        best=jnp.where(losses.mean() < run.best.mean(), losses, run.best),
+        kept=kept,
+        kept_step=kept_step,
+        strikes=jnp.where(worse, run.strikes + 1, 0),
+    )
+    finite = jnp.stack([jnp.isfinite(w).all() for w in jax.tree.leaves(candidate)]).all()
+    report = jnp.where(finite, jnp.stack([loss, losses.mean()]), jnp.nan)
+    return optax.tree.where(active, moved, run), report
+
+
+begin_many = jax.jit(jax.vmap(begin, (None, 0, 0, 0)))
+advance_many = jax.jit(jax.vmap(advance, (None, 0, 0, None)))

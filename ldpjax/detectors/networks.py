@@ -1,0 +1,214 @@
+"""The three detectors of Braca et al., as Flax NNX modules.
+
+Trained by cross-entropy on balanced classes, a network's logit estimates the log-likelihood ratio
+of its input. The MLP scores one observation, and the test averages n scores (13). The mixture has
+one MLP for each value of an unknown parameter (35). The CNN scores a whole image (41).
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import ArrayLike
+
+from ldpjax import checks
+from ldpjax.models.distributions import as_shape
+
+ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
+MAX_COMPONENTS = 64
+_PATCH = 4
+
+
+def _widths(name: str, value: int | Sequence[int]) -> tuple[int, ...]:
+    widths = as_shape(name, value)
+    if 0 in widths:
+        raise ValueError(f"{name} must be at least 1; got {value}")
+    return widths
+
+
+def _layer_options(rngs: nnx.Rngs) -> dict[str, Any]:
+    """A GPU's default precision would move a score in its third digit."""
+    return {"precision": "highest", "param_dtype": jnp.result_type(float), "rngs": rngs}
+
+
+class Standardize(nnx.Module):
+    """(x − shift)/scale. The first ``train`` sets both from the data, and they then stay fixed.
+
+    Make it the first layer of your own module, and its features need no scaling either.
+
+    Args:
+        shape: The trailing axes that get their own shift and scale; () for one of each.
+    """
+
+    def __init__(self, shape: int | Sequence[int] = ()) -> None:
+        self.shift = nnx.Variable(jnp.asarray(np.zeros(shape)))
+        self.scale = nnx.Variable(jnp.asarray(np.ones(shape)))
+        self.fitted = nnx.Variable(jnp.asarray(False))
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        return (jnp.asarray(x) - self.shift[...]) / self.scale[...]
+
+
+class MLP(nnx.Module):
+    """A perceptron that scores single observations: (..., features) → (...).
+
+    With one feature the last axis may be left out. The default activation is bounded, and so is
+    the score, which therefore has no heavy tail whatever the data.
+
+    Args:
+        in_features: The number of features in one observation.
+        hidden: The widths of the hidden layers; () gives a linear score.
+        activation: "tanh", "relu" or "gelu".
+        rngs: Draws the first weights.
+
+    Example:
+        >>> import numpy as np, ldpjax as ldp
+        >>> from flax import nnx
+        >>> ldp.detectors.MLP(3, rngs=nnx.Rngs(0))(np.zeros((5, 3))).shape
+        (5,)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden: Sequence[int] = (10, 10),
+        *,
+        activation: str = "tanh",
+        rngs: nnx.Rngs,
+    ) -> None:
+        checks.one_of("activation", activation, ACTIVATIONS)
+        (self.in_features,) = _widths("in_features", in_features)
+        self.hidden, self.activation = _widths("hidden", hidden), activation
+        self.standardize = Standardize(self.in_features)
+        sizes = itertools.pairwise((self.in_features, *self.hidden, 1))
+        self.layers = nnx.List([nnx.Linear(a, b, **_layer_options(rngs)) for a, b in sizes])
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        x = jnp.asarray(x)
+        if x.shape[-1:] != (self.in_features,):
+            if self.in_features > 1:
+                raise ValueError(f"expected shape (..., {self.in_features}); got {x.shape}")
+            x = x[..., None]
+        x = self.standardize(x)
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = ACTIVATIONS[self.activation](layer(x))
+        return last(x)[..., 0]
+
+
+def _log_prior(name: str, prior: ArrayLike | None, count: int) -> nnx.Variable:
+    weights = np.ones(count) if prior is None else checks.numbers(name, prior)
+    if weights.shape != (count,) or not np.all((weights > 0) & np.isfinite(weights)):
+        raise ValueError(f"{name} must be {count} positive weights; got {prior}")
+    return nnx.Variable(jnp.asarray(np.log(weights) - np.log(weights.sum())))
+
+
+class Mixture(nnx.Module):
+    """The statistic for a composite H1: T = (1/n) log Σ_θ w_θ exp Σᵢ s_θ(xᵢ).
+
+    Each s_θ is an MLP that estimates the LLR of θ against H0. If H0 is composite too, every LLR is
+    taken against its first component, and the same expression over H0's components is subtracted.
+
+    Args:
+        in_features: The number of features in one observation.
+        components: The number of values of θ under H1.
+        hidden: The hidden widths of each network.
+        prior: The weights w_θ. By default, ``train`` sets them to the shares of the training rows.
+        null_components: The number of values under H0.
+        null_prior: Their weights, likewise.
+        activation: As for :class:`MLP`.
+        rngs: Draws the first weights.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        components: int,
+        hidden: Sequence[int] = (10, 10),
+        *,
+        prior: ArrayLike | None = None,
+        null_components: int = 1,
+        null_prior: ArrayLike | None = None,
+        activation: str = "tanh",
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.components, self.null_components = _widths("components", (components, null_components))
+        if (count := components + null_components - 1) > MAX_COMPONENTS:
+            raise ValueError(f"a mixture holds at most {MAX_COMPONENTS} networks; got {count}")
+        self.log_prior = _log_prior("prior", prior, components)
+        self.null_log_prior = _log_prior("null_prior", null_prior, null_components)
+        self.priors_given = nnx.Variable(jnp.asarray([null_prior is not None, prior is not None]))
+        networks = [
+            MLP(in_features, hidden, activation=activation, rngs=rngs) for _ in range(count)
+        ]
+        self.networks = jax.tree.map(lambda *leaves: jnp.stack(leaves), *networks)
+
+    def scores(self, x: ArrayLike) -> jax.Array:
+        """Every component's score: (..., features) → (..., null_components + components).
+
+        H0's components come first, and the first of them scores 0.
+        """
+        scores = jax.vmap(lambda network: network(x), out_axes=-1)(self.networks)
+        return jnp.concatenate([jnp.zeros_like(scores[..., :1]), scores], axis=-1)
+
+    def __call__(self, x: ArrayLike, n: int | None = None) -> jax.Array:
+        """T of n observations: (..., n, features) → (...). The shape gives n, as for ``MeanOf``."""
+        scores = jnp.atleast_2d(self.scores(x))
+        null, alternative = jnp.split(scores.sum(-2), [self.null_components], axis=-1)
+        numerator = jax.nn.logsumexp(alternative + self.log_prior[...], axis=-1)
+        denominator = jax.nn.logsumexp(null + self.null_log_prior[...], axis=-1)
+        return (numerator - denominator) / scores.shape[-2]
+
+
+def _blocks(x: jax.Array, side: int) -> jax.Array:
+    """(batch, h, w, c) → (batch, h/side, w/side, side², c), padded with zeros to fit."""
+    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, -x.shape[2] % side), (0, 0)))
+    batch, height, width, channels = x.shape
+    grid = batch, height // side, width // side
+    split = x.reshape(*grid[:2], side, grid[2], side * channels)
+    return split.swapaxes(2, 3).reshape(*grid, side**2, channels)
+
+
+class CNN(nnx.Module):
+    """A detector of extended targets in images of any size: (..., height, width) → (...).
+
+    It reads 4×4 patches, convolves them at successively halved resolutions, and adds up the
+    evidence from every position. A sum, unlike a maximum or a mean, keeps growing with the
+    target's area, so T = logit/n settles as n grows (42). Under H0 the logit's law depends on the
+    image's size, so characterize at the size that you deploy.
+
+    Args:
+        channels: The width of the patch layer, then of each convolution.
+        rngs: Draws the first weights.
+    """
+
+    def __init__(self, channels: Sequence[int] = (8, 8, 8), *, rngs: nnx.Rngs) -> None:
+        self.channels = _widths("channels", channels)
+        if len(self.channels) < 2:
+            raise ValueError(f"channels must give at least two widths; got {channels}")
+        options = _layer_options(rngs)
+        self.standardize = Standardize()
+        self.patches = nnx.Linear(_PATCH**2, self.channels[0], **options)
+        sizes = itertools.pairwise(self.channels)
+        self.convolutions = nnx.List([nnx.Conv(a, b, (3, 3), **options) for a, b in sizes])
+        self.readout = nnx.Linear(sum(self.channels[1:]), 1, **options)
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        x = self.standardize(x)
+        if x.ndim > 2 and x.shape[-1] == 1:
+            x = x[..., 0]
+        if x.ndim < 2:
+            raise ValueError(f"expected images of shape (..., height, width); got {x.shape}")
+        maps = self.patches(_blocks(x.reshape(-1, *x.shape[-2:], 1), _PATCH)[..., 0])
+        evidence = []
+        for convolution in self.convolutions:
+            maps = jax.nn.relu(convolution(maps))
+            evidence.append(maps.sum((1, 2)) / 16)
+            maps = _blocks(maps, 2).mean(-2)
+        return self.readout(jnp.concatenate(evidence, -1)).reshape(x.shape[:-2])

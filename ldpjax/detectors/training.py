@@ -1,0 +1,304 @@
+"""Fitting a detector to data from the two hypotheses.
+
+Every batch holds as many rows of H0 as of H1, so a cross-entropy logit estimates the LLR however
+unbalanced the data are. Steps run in compiled rounds; between rounds the host only reads two
+losses, to draw the progress bar and to stop.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import xarray as xr
+from flax import nnx
+from jax.tree_util import Partial
+from rich.console import Console
+from rich.progress import track
+
+from ldpjax import checks
+from ldpjax.detectors import loop, objectives, trainable
+from ldpjax.detectors.data import Examples, draw, is_model
+from ldpjax.detectors.networks import Mixture
+from ldpjax.models.distributions import pure_model
+from ldpjax.models.functions import pure
+
+Objective = str | Callable[..., jax.Array]
+MAX_RUNS = 1024
+
+_NAMED = {
+    "cross_entropy": Partial(objectives.cross_entropy),
+    "chernoff": objectives.chernoff,
+    "stein": objectives.stein,
+}
+_FOR_MIXTURES = {
+    "cross_entropy": Partial(objectives.pairwise),
+    "multiclass": Partial(objectives.multiclass),
+}
+
+
+class Fit(NamedTuple):
+    """A trained detector.
+
+    Attributes:
+        detector: Of the same type as the one given, with dropout and batch statistics frozen.
+        history: ``loss`` and ``validation_loss`` along ``step``. Its attribute ``kept_step`` says
+            which weights were kept.
+    """
+
+    detector: Any
+    history: xr.Dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options of :func:`train`, which describes them."""
+
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.02
+    optimizer: optax.GradientTransformation | None = None
+    weight_decay: float | None = None
+    validation: float = 0.2
+    patience: int = 5
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("steps", 1), ("batch_size", 2), ("patience", 1)):
+            if getattr(self, name) is not None:
+                _check_count(name, getattr(self, name), least, checks.MAX_N)
+        if not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive; got {self.learning_rate}")
+        if not 0 <= (self.weight_decay or 0) < math.inf:
+            raise ValueError(f"weight_decay must be 0 or more; got {self.weight_decay}")
+        if not 0 <= self.validation < 1:
+            raise ValueError(f"validation is a share, from 0 to below 1; got {self.validation}")
+
+
+def _check_count(name: str, value: Any, least: int, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}")
+
+
+def named_classes(detector: Any, x0: Any, x1: Any) -> dict[str, Any]:
+    """The data of each class by name. A mixture has one class for each of its components."""
+    if not isinstance(detector, Mixture):
+        return {"x0": x0, "x1": x1}
+    classes = {}
+    for name, x, count in (("x0", x0, detector.null_components), ("x1", x1, detector.components)):
+        listed = isinstance(x, list | tuple) and len(x) == count
+        if count > 1 and not listed:
+            raise ValueError(f"{name} must be a list of {count} data sets, one for each component")
+        classes |= {f"{name}[{k}]": part for k, part in enumerate(x)} if listed else {name: x}
+    return classes
+
+
+def _loss(detector: Any, objective: Objective) -> Any:
+    named = _FOR_MIXTURES if isinstance(detector, Mixture) else _NAMED
+    if isinstance(objective, str) or named is _FOR_MIXTURES:
+        checks.one_of("objective", objective, named)
+        return named[str(objective)]
+    return objective if isinstance(objective, objectives.RateObjective) else pure(objective)
+
+
+def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options: Options) -> Any:
+    """Fill in the defaults. A rate depends on rare scores, so it needs large batches."""
+    is_rate = isinstance(loss, objectives.RateObjective)
+    large_rows = math.prod(classes[0].shape) > 512
+    size = options.batch_size or (
+        (256 if large_rows else 4096) if is_rate else 32 if large_rows else 128
+    )
+    steps = 400 if is_rate else 2000 if math.isinf(rows) else np.clip(12 * rows / size, 1000, 20000)
+    decay = 1.0 if is_rate or isinstance(loss, Partial) else 0.0
+    return loop.Plan(
+        forward,
+        loss,
+        [examples.pool for examples in classes],
+        steps=int(options.steps or steps),
+        learning_rate=None if options.optimizer else float(options.learning_rate),
+        weight_decay=float(decay if options.weight_decay is None else options.weight_decay),
+        patience=int(options.patience),
+        optimizer=options.optimizer or loop.ADAM,
+        batch_size=int(size),
+        cautious=is_rate,
+    )
+
+
+def _optimize(
+    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, progress: bool | None
+) -> tuple[Any, list[xr.Dataset]]:
+    """Run the rounds. With an array of keys, everything else has a first axis of runs too."""
+    begin, advance = (
+        (loop.begin_many, loop.advance_many) if key.ndim else (loop.begin, loop.advance)
+    )
+    run = begin(plan, key, *weights)
+    stops = np.unique(np.linspace(0, plan.steps, loop.ROUNDS + 1).astype(np.int32))
+    console = Console(stderr=True)
+    shown = console.is_terminal if progress is None else progress
+    reports, active, rounds = [], np.ones(key.size, bool), np.zeros(key.size, int)
+    for stop in track(stops, "Training", console=console, transient=True) if shown else stops:
+        run, report = advance(plan, splits, run, stop)
+        reports.append(np.asarray(report, np.float64).reshape(-1, 2))
+        if not np.isfinite(reports[-1][active]).all():
+            raise ValueError(
+                f"training diverged: the loss was not finite by step {stop}. "
+                "Lower the learning rate, or check the detector and the objective"
+            )
+        rounds += active
+        active = np.asarray(run.strikes).ravel() < plan.patience
+        if not active.any():
+            break
+    histories = []
+    for i, (count, kept_step) in enumerate(zip(rounds, np.ravel(run.kept_step), strict=True)):
+        loss, held_out = np.array(reports)[:count, i].T
+        if loss[1:].min() > held_out[0] + 1 + abs(held_out[0]):
+            raise ValueError(
+                f"training diverged: the loss rose from {held_out[0]:.3g} to {loss[-1]:.3g}. "
+                "Lower the learning rate"
+            )
+        loss[0] = np.nan
+        columns = {"loss": ("step", loss), "validation_loss": ("step", held_out)}
+        histories.append(
+            xr.Dataset(columns, {"step": stops[:count]}, {"kept_step": int(kept_step)})
+        )
+    return run.kept, histories
+
+
+def _fit(
+    key: jax.Array,
+    detectors: list[Any],
+    classes: list[Examples],
+    sizes: list[list[float]],
+    objective: Objective,
+    options: Options,
+) -> list[Fit]:
+    """Train each detector on its own random rows: ``sizes[run][class]`` of them."""
+    loss = _loss(detectors[0], objective)
+    if len({examples.shape for examples in classes}) > 1:
+        shapes = ", ".join(f"{examples.name} {examples.shape}" for examples in classes)
+        raise ValueError(f"rows must have the same shape in every class; got {shapes}")
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    capacities, runs = np.max(sizes, axis=0), []
+    for detector, counts in zip(detectors, sizes, strict=True):
+        parts = zip(classes, counts, capacities, strict=True)
+        splits, samples = zip(
+            *(c.split(rng, size, most, options.validation) for c, size, most in parts), strict=True
+        )
+        forward, params, rest, rebuild = trainable.split(
+            trainable.adapted(detector, samples, counts)
+        )
+        runs.append((list(splits), (params, rest), rng.integers(2**32, size=2, dtype=np.uint32)))
+    many = len(runs) > 1
+    splits, weights, seeds = jax.tree.map(_stack, *runs) if many else runs[0]
+    splits, keys = jax.device_put(splits), jax.random.wrap_key_data(seeds, impl="threefry2x32")
+    stages = [(loss, options)]
+    if isinstance(loss, objectives.RateObjective):
+        stages.insert(0, (_NAMED["cross_entropy"], dataclasses.replace(options, batch_size=None)))
+    for stage, own in stages:
+        plan = _plan(forward, stage, classes, capacities.max(), own)
+        weights, histories = _optimize(plan, splits, keys, weights, options.progress)
+    return [
+        Fit(rebuild(*(jax.tree.map(lambda w, i=i: w[i], weights) if many else weights)), history)
+        for i, history in enumerate(histories)
+    ]
+
+
+def _stack(*leaves: Any) -> Any:
+    is_key = jnp.issubdtype(getattr(leaves[0], "dtype", float), jax.dtypes.prng_key)
+    return jnp.stack(leaves) if is_key else np.stack(leaves)
+
+
+def train(
+    key: jax.Array,
+    detector: Any,
+    x0: Any,
+    x1: Any,
+    objective: Objective = "cross_entropy",
+    **options: Any,
+) -> Fit:
+    """Train a copy of a detector.
+
+    Args:
+        key: Decides the split and the batches.
+        detector: An NNX module that returns logits, or ``jax.tree_util.Partial(fn, params)``.
+        x0: Rows from H0, of shape (m0, ...), or a model to draw fresh rows from at every step.
+        x1: The same for H1. For a ``Mixture``, a list with one entry for each component.
+        objective: "cross_entropy", "chernoff", "stein", one from ``detectors.objectives``, or any
+            function ``(scores0, scores1) -> loss``. A ``Mixture`` takes "cross_entropy" or
+            "multiclass".
+        **options: ``steps`` and ``batch_size`` (rows of each class) follow the data by default.
+            ``learning_rate`` (0.02) is Adam's, on a cosine schedule, unless an Optax ``optimizer``
+            replaces both. ``weight_decay`` (1, or 0 for your own objective) is the precision of a
+            normal prior on the weights. ``validation`` (0.2) is the share of rows held out. They
+            are checked 20 times, and ``patience`` (5) bad checks in a row end the run.
+            ``progress`` draws a bar, by default on a terminal only.
+
+    Raises:
+        ValueError: On bad input, or if training diverges.
+
+    Example:
+        >>> import jax, ldpjax as ldp
+        >>> from flax import nnx
+        >>> net = ldp.detectors.MLP(1, hidden=(), rngs=nnx.Rngs(0))
+        >>> h0, h1 = ldp.models.Normal(0, 1), ldp.models.Normal(1, 1)
+        >>> round(float(ldp.train(jax.random.key(0), net, h0, h1).detector(2.5)), 1)
+        2.0
+    """
+    settings = Options(**options)
+    classes = [Examples(*named) for named in named_classes(detector, x0, x1).items()]
+    return _fit(key, [detector], classes, [[c.count for c in classes]], objective, settings)[0]
+
+
+def train_many(
+    key: jax.Array,
+    build: Callable[[nnx.Rngs], Any],
+    x0: Any,
+    x1: Any,
+    objective: Objective = "cross_entropy",
+    *,
+    seeds: int = 1,
+    sizes: Sequence[int] | None = None,
+    **options: Any,
+) -> list[Fit]:
+    """Train many detectors at once under ``vmap``: every seed at every training size.
+
+    Args:
+        key: Decides the first weights, the training sets and the batches.
+        build: ``build(rngs)`` makes a new detector.
+        x0: As for :func:`train`.
+        x1: As for :func:`train`.
+        objective: As for :func:`train`.
+        seeds: The number of runs at each size.
+        sizes: Rows of each class, validation included. Each run takes a random subset of an array,
+            or of ``seeds × max(sizes)`` draws of a model. By default each run has all the data.
+        **options: As for :func:`train`.
+
+    Returns:
+        The fits, size by size: ``fits[i * seeds + j]`` is seed j at ``sizes[i]``.
+    """
+    settings = Options(**options)
+    if isinstance(build, nnx.Module):
+        raise ValueError("build makes each detector: pass lambda rngs: MLP(1, rngs=rngs)")
+    _check_count("seeds", seeds, 1, MAX_RUNS)
+    for size in () if sizes is None else sizes:
+        _check_count("each size", size, 2, checks.MAX_N // seeds)
+    _check_count(
+        "the number of runs", count := seeds * (1 if sizes is None else len(sizes)), 1, MAX_RUNS
+    )
+    rngs = nnx.Rngs(key)
+    detectors = [build(nnx.Rngs(rngs())) for _ in range(count)]
+    classes = []
+    for name, source in named_classes(detectors[0], x0, x1).items():
+        if sizes is not None and is_model(source):
+            source = draw(pure_model(source), rngs(), seeds * int(max(sizes)))
+        classes.append(Examples(name, source))
+    rows = [[size or c.count for c in classes] for size in ([0] if sizes is None else sizes)]
+    return _fit(
+        rngs(), detectors, classes, [r for r in rows for _ in range(seeds)], objective, settings
+    )
