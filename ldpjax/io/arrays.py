@@ -127,8 +127,12 @@ def _column(file: str, name: str, load: Loader, matrix: bool) -> Column:
         for chunk in chunks():
             if dtype.kind in "OS":
                 chunk = np.array([_text(cell) for cell in chunk])
-            values = np.unique(chunk)
-            yield [str(value) for value in values], np.searchsorted(values, chunk)
+            low, high = (chunk.min(), chunk.max()) if dtype.kind in "biuf" else (None, None)
+            if low != high and ((upper := chunk == high) | (chunk == low)).all():
+                yield [str(low), str(high)], upper.view(np.uint8)
+            else:
+                values = np.unique(chunk)
+                yield [str(value) for value in values], np.searchsorted(values, chunk)
 
     return Column(name, rows, dtype.kind in "biuf", numbers, coded, matrix)
 
