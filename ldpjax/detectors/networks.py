@@ -175,6 +175,17 @@ def _blocks(x: jax.Array, side: int) -> jax.Array:
     return split.swapaxes(2, 3).reshape(*grid, side**2, channels)
 
 
+def _neighbourhoods(x: jax.Array) -> jax.Array:
+    """(batch, h, w, c) → (batch, h, w, 9c): the 3×3 cells around each, with zeros outside.
+
+    A linear layer on these is a convolution. XLA's own is ten times slower on a CPU when it is
+    differentiated in its weights inside a loop, as training does.
+    """
+    (_, height, width, _), padded = x.shape, jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    shifts = itertools.product(range(3), repeat=2)
+    return jnp.concatenate([padded[:, i : i + height, j : j + width] for i, j in shifts], axis=-1)
+
+
 class CNN(nnx.Module):
     """A detector of extended targets in images of any size: (..., height, width) → (...).
 
@@ -188,7 +199,7 @@ class CNN(nnx.Module):
         rngs: Draws the first weights.
     """
 
-    def __init__(self, channels: Sequence[int] = (8, 8, 8), *, rngs: nnx.Rngs) -> None:
+    def __init__(self, channels: Sequence[int] = (4, 8, 8), *, rngs: nnx.Rngs) -> None:
         self.channels = _widths("channels", channels)
         if len(self.channels) < 2:
             raise ValueError(f"channels must give at least two widths; got {channels}")
@@ -196,7 +207,7 @@ class CNN(nnx.Module):
         self.standardize = Standardize()
         self.patches = nnx.Linear(_PATCH**2, self.channels[0], **options)
         sizes = itertools.pairwise(self.channels)
-        self.convolutions = nnx.List([nnx.Conv(a, b, (3, 3), **options) for a, b in sizes])
+        self.convolutions = nnx.List([nnx.Linear(9 * a, b, **options) for a, b in sizes])
         self.readout = nnx.Linear(sum(self.channels[1:]), 1, **options)
 
     def __call__(self, x: ArrayLike) -> jax.Array:
@@ -208,7 +219,7 @@ class CNN(nnx.Module):
         maps = self.patches(_blocks(x.reshape(-1, *x.shape[-2:], 1), _PATCH)[..., 0])
         evidence = []
         for convolution in self.convolutions:
-            maps = jax.nn.relu(convolution(maps))
+            maps = jax.nn.relu(convolution(_neighbourhoods(maps)))
             evidence.append(maps.sum((1, 2)) / 16)
             maps = _blocks(maps, 2).mean(-2)
         return self.readout(jnp.concatenate(evidence, -1)).reshape(x.shape[:-2])
