@@ -23,3 +23,9 @@ from .models import MeanOf as MeanOf
 from .models import llr as llr
 from .detectors import train as train
 from .detectors import train_many as train_many
+from .models import quadrature_lmgf as quadrature_lmgf
+from .sampling import monte_carlo_tail as monte_carlo_tail
+from .sampling import tilted_tail as tilted_tail
+from .sampling import tilted_threshold as tilted_threshold
+from .sampling import tilted_lmgf as tilted_lmgf
+from .sweeps import sweep as sweep

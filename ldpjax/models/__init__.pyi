@@ -10,6 +10,7 @@ from .functions import MeanOf as MeanOf
 from .functions import pure as pure
 from .functions import score_rows as score_rows
 from .likelihood import llr as llr
+from .quadrature import quadrature_lmgf as quadrature_lmgf
 from .scenes import RandomTargets as RandomTargets
 from .scenes import clutter as clutter
 from .scenes import disc as disc

@@ -163,7 +163,7 @@ def pure(fn: Function, *examples: Any) -> Any:
             return MeanOf(pure(fn.score))
         (draw,) = examples
         row = jax.ShapeDtypeStruct(draw.shape[1:], draw.dtype)
-        return MeanOf(_Traced(lambda x: _score_one(fn.score, x), (row,)))
+        return MeanOf(_Traced(lambda x: score_one(fn.score, x), (row,)))
     if examples:
         return _Traced(fn, examples)
     if isinstance(fn, _Module | _Traced):
@@ -183,7 +183,7 @@ def call(fn: Function, *args: Any) -> Any:
     return _frozen(fn)(*args)
 
 
-def _score_one(score: Function, row: jax.Array) -> jax.Array:
+def score_one(score: Function, row: jax.Array) -> jax.Array:
     """The scalar score of one observation, whether ``score`` expects it alone or in a batch."""
     row, problems = jnp.atleast_1d(row), []
     for x in (row, row[None]):
@@ -205,7 +205,7 @@ def score_rows(score: Function, rows: ArrayLike) -> jax.Array:
     """
     if np.ndim(rows) == 0:
         raise ValueError("observations must lie along a first axis; got a scalar")
-    return jax.vmap(lambda row: _score_one(score, row))(jnp.asarray(rows))
+    return jax.vmap(lambda row: score_one(score, row))(jnp.asarray(rows))
 
 
 class MeanOf(Pytree):
