@@ -29,3 +29,8 @@ from .sampling import tilted_tail as tilted_tail
 from .sampling import tilted_threshold as tilted_threshold
 from .sampling import tilted_lmgf as tilted_lmgf
 from .sweeps import sweep as sweep
+from .analysis.comparison import compare as compare
+from .analysis.core import Analysis as Analysis
+from .analysis.scores import analyze as analyze
+from .analysis.scores import analyze_statistics as analyze_statistics
+from .estimation.summary import Summary as Summary

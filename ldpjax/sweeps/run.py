@@ -1,0 +1,195 @@
+"""Running a sweep. The driver hands out cells and writes each result as it arrives.
+
+Scheduling is the executor's work. Only the driver touches the folder, so workers need no shared
+disk, and the death of either loses only cells that were not yet saved.
+"""
+
+from __future__ import annotations
+
+import inspect
+import io
+import os
+import queue
+import warnings
+from collections.abc import Generator, Mapping
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from importlib.util import find_spec
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from ldpjax.sweeps.folder import RESULTS, Folder, Settings, function_name
+from ldpjax.sweeps.grid import Cell, Grid, Shard, describe, digest, share
+from ldpjax.sweeps.job import Function, Job, Outcome, failure
+from ldpjax.sweeps.merge import merge
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MAX_IN_FLIGHT = 4096
+Outcomes = Generator[tuple[int, Outcome], None, None]
+
+
+class SweepWarning(UserWarning):
+    """Cells failed, or the function was edited since the folder was made."""
+
+
+def sweep(
+    fn: Function,
+    grid: Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str],
+    seed: int = 0,
+    executor: Executor | None = None,
+    shard: Shard | None = None,
+    version: str = "",
+) -> xr.Dataset:
+    """Call ``fn(key, **cell)`` for each cell of a grid that is not yet in the folder ``out``.
+
+    Args:
+        fn: Returns a dict of scalars, arrays or Estimates. It runs in the caller's precision.
+        grid: A list of values for each axis. A single value is passed to every cell.
+        out: Gets a file for each cell as it ends, and the Dataset as ``results.nc``.
+        seed: With a cell's own coordinates, it alone decides the cell's key.
+        executor: Any ``concurrent.futures.Executor``, or a Dask ``Client``. By default, cells
+            run in this process.
+        shard: ``"i/N"`` or ``(i, N)``: do one of N shares. A run without it merges them.
+        version: Change it when ``fn`` changes. A folder made with another function name,
+            version, seed or precision is refused.
+
+    Returns:
+        A variable of shape (*axes, *result's shape) for each result. An Estimate ``e`` becomes
+        ``e_log_p``, ``e_log_lower``, ``e_log_upper``, ``e_log_plugin``, ``e_status`` and
+        ``e_method``. ``cell_status`` is ``done``, ``failed`` or, outside the shard, ``pending``.
+        A failed cell holds NaN, its message is in ``cell_error``, and a rerun tries it again.
+
+    Example:
+        >>> import tempfile
+        >>> import ldpjax as ldp
+        >>> def area(key, width, height):
+        ...     return {"area": width * height}
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     results = ldp.sweep(area, {"width": [1, 2], "height": [3, 4]}, out=out)
+        >>> int(results["area"].sel(width=2, height=4))
+        8
+    """
+    axes = Grid.of(grid)
+    cells = axes.cells()
+    mine = share(cells, shard)
+    _check(fn, cells[0], seed, executor, version)
+    job = Job(fn, int(seed), bool(jax.config.jax_enable_x64))  # type: ignore[attr-defined]
+    settings = Settings(function_name(fn), version, job.seed, f"float{64 if job.float64 else 32}")
+    folder = Folder(Path(out), settings, _source_hash(fn))
+    outcomes: dict[int, Outcome] = {
+        position: saved for position in mine if (saved := folder.load(cells[position])) is not None
+    }
+    if folder.edited and outcomes:
+        _warn(
+            f"{settings.function} was edited since {out} was made, and {len(outcomes):,} saved "
+            "cell(s) are kept. If its results changed, set a new version and use another folder"
+        )
+    missing = {position: cells[position] for position in mine if position not in outcomes}
+    with _progress() as bar, closing(_compute(job, missing, executor)) as arriving:
+        task = bar.add_task(settings.function, total=len(mine), completed=len(outcomes))
+        for position, outcome in arriving:
+            folder.save(cells[position], outcome)
+            outcomes[position] = outcome
+            bar.advance(task)
+    dataset = merge(axes, outcomes, settings)
+    if shard is None:
+        content = io.BytesIO()  # HDF5 does not fail cleanly on a full disk, so it never sees one.
+        dataset.to_netcdf(content, engine="h5netcdf")
+        folder.write(folder.path / RESULTS, content.getvalue())
+    if failed := [(i, text) for i, text in sorted(outcomes.items()) if isinstance(text, str)]:
+        lines = [f"\n  {describe(cells[i])}: {text.splitlines()[0]}" for i, text in failed[:5]]
+        _warn(
+            f"{len(failed):,} of {len(mine):,} cells failed; a rerun tries them again. "
+            f"Tracebacks are in {folder.path / 'failed'}{''.join(lines)}"
+        )
+    return dataset
+
+
+def _check(fn: Function, cell: Cell, seed: int, executor: object, version: str) -> None:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or abs(int(seed)) >= 2**63:
+        raise ValueError(f"seed must be a whole number that fits in 64 bits; got {seed!r}")
+    if not isinstance(version, str):
+        raise ValueError(f"version must be text; got {version!r}")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ValueError(f"executor must be an Executor or a Dask Client; got {executor!r}")
+    if not callable(fn):
+        raise ValueError(f"fn must be a function; got {fn!r}")
+    signature = inspect.signature(fn, follow_wrapped=False)
+    try:
+        signature.bind_partial(None, **cell)  # First, because it names a misspelt axis.
+        signature.bind(None, **cell)
+    except TypeError as error:
+        raise ValueError(
+            f"the grid does not fit {function_name(fn)}({', '.join(signature.parameters)}), "
+            f"which gets a key and then the grid's names: {error}"
+        ) from None
+
+
+def _source_hash(fn: Function) -> str:
+    try:
+        return (
+            "" if function_name(fn).startswith("lambda ") else digest(inspect.getsource(fn)).hex()
+        )
+    except (OSError, TypeError):
+        return ""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, SweepWarning, stacklevel=3)
+
+
+def _progress() -> Progress:
+    console = Console(stderr=True)
+    shown = find_spec("ipywidgets") is not None if console.is_jupyter else console.is_terminal
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    return Progress(*columns, console=console, disable=not shown, redirect_stdout=False)
+
+
+def _compute(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
+    if executor is None:
+        yield from ((position, job(cell)) for position, cell in cells.items())
+    elif hasattr(executor, "get_executor"):
+        pool = executor.get_executor(pure=False)
+        try:
+            yield from _as_completed(job, cells, pool)
+        finally:
+            pool.shutdown(wait=False)
+    else:
+        yield from _as_completed(job, cells, executor)
+
+
+def _as_completed(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcomes:
+    """Outcomes as they arrive. Saving one comes before submitting more."""
+    waiting = list(reversed(cells))
+    flying: dict[Future[Outcome], int] = {}
+    landed: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+    try:
+        while waiting or flying:
+            if waiting and landed.empty() and len(flying) < MAX_IN_FLIGHT:
+                position = waiting.pop()
+                try:
+                    future = executor.submit(job, cells[position])
+                except Exception as error:  # A broken pool: what is in flight may still land.
+                    yield position, failure(error)
+                else:
+                    flying[future] = position
+                    future.add_done_callback(landed.put)
+                continue
+            future = landed.get()
+            try:
+                outcome = future.result()
+            except Exception as error:
+                outcome = failure(error)
+            yield flying.pop(future), outcome
+    finally:
+        for future in flying:
+            future.cancel()
