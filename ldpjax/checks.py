@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 MAX_N = 10**9
-MAX_POINTS = 100_000
+MAX_POINTS = 10_000
 MAX_GROUPS = 1_000
 
 
@@ -43,6 +43,14 @@ def probability(name: str, value: ArrayLike) -> NDArray[np.float64]:
     if bad.any():
         raise ValueError(f"{name} must lie strictly between 0 and 1; got {array[bad].flat[0]:g}")
     return array
+
+
+def level(name: str, value: ArrayLike) -> float:
+    """One number strictly between 0 and 1."""
+    array = probability(name, value)
+    if array.ndim:
+        raise ValueError(f"{name} must be a single number; got shape {array.shape}")
+    return float(array)
 
 
 def observations(value: ArrayLike) -> NDArray[np.int64]:

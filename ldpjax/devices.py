@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -28,3 +29,10 @@ def shard(batch: Tree) -> Tree:
         return jax.lax.with_sharding_constraint(leaf, sharding)
 
     return jax.tree.map(place, batch)
+
+
+def per_device(fn: Callable[..., jax.Array], *batches: jax.Array) -> jax.Array:
+    """Map ``fn`` over a first axis that has one entry for each device."""
+    if len(batches[0]) == 1:  # A batch axis, even of length 1, takes scatters off their fast path.
+        return fn(*(batch[0] for batch in batches))[None]
+    return jax.vmap(fn)(*shard(batches))

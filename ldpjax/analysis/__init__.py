@@ -1,0 +1,1 @@
+"""The users' questions about two hypotheses, written once for scores and for models."""

@@ -1,0 +1,1 @@
+"""A tail from scores, with an interval and the checks that say whether the scores support it."""

@@ -1,0 +1,5 @@
+"""Figures from finished Datasets. Each function draws on the caller's axes, and returns them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

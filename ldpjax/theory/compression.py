@@ -13,7 +13,7 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from ldpjax.devices import shard
+from ldpjax.devices import per_device
 from ldpjax.theory.gauss import two_point_rule
 
 BINS = 8192
@@ -33,6 +33,18 @@ def _distance(rung: jax.Array, dtype: jnp.dtype) -> jax.Array:
     return jax.lax.bitcast_convert_type(bits, dtype)
 
 
+def _nearest(scores: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    """The distance from each end to the nearest score that is not on it."""
+
+    def closer(best: jax.Array, row: jax.Array) -> tuple[jax.Array, None]:
+        gaps = jnp.where(jnp.array([[True], [False]]), row - low, high - row)
+        return jnp.minimum(best, jnp.where(gaps > 0, gaps, jnp.inf)), None
+
+    # XLA's own reduction is several times slower here than folding rows that stay in cache.
+    rows = scores.reshape(-1, CHUNK // 8)
+    return jax.lax.scan(closer, jnp.full((2, rows.shape[1]), jnp.inf, rows.dtype), rows)[0].min(1)
+
+
 def compress(
     scores: jax.Array, count: jax.Array, low: jax.Array, high: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -46,42 +58,32 @@ def compress(
 
     The result is differentiable in the scores. Empty bins have count 0.
     """
-    dtype = scores.dtype
+    dtype, streams = scores.dtype, jax.local_device_count()
+    scores = jnp.pad(scores, (0, -scores.size % (streams * CHUNK)), constant_values=scores[-1])
     fixed, low, high = jax.lax.stop_gradient((scores, low, high))
     half = high / 2 - low / 2
-    gaps = [
-        jnp.minimum(jnp.min(jnp.where(fixed > low, fixed, high)) - low, half),
-        jnp.minimum(high - jnp.max(jnp.where(fixed < high, fixed, low)), half),
-    ]
-    first = _rung(jnp.stack(gaps))
+    first = _rung(jnp.minimum(_nearest(fixed, low, high), half))
     rungs = _rung(half) - first
     step = (rungs // (BINS - 6)).sum() + 2
     lower_bins = rungs[0] // step + 2
 
-    # Bins count inward from each end, after the bin that holds the end itself.
-    index = jnp.arange(BINS, dtype=jnp.int32)
-    is_lower = index < lower_bins
-    depth = jnp.where(is_lower, index, BINS - 1 - index)
-    start = jnp.where(is_lower, first[0], first[1]) + (depth - 1) * step
-    near, far = (
-        _distance(jnp.clip(r, 0, _rung(half) + step), dtype) for r in (start, start + step)
-    )
-    reach = jnp.where(depth == 0, 0.0, near / 2 + far / 2)
-    middle = jnp.where(is_lower, low + reach, high - reach)
-    width = jnp.where(far > near, far - near, 1.0)
-    frame = jnp.stack([middle, 1 / width], axis=-1)
+    per_rung = 1 / step.astype(jnp.float32)
+
+    def frame(lower: jax.Array, depth: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A bin's middle and width. Depth counts inward from an end, which has bin 0 to itself."""
+        start = jnp.where(lower, first[0], first[1]) + (depth - 1) * step
+        near, far = (_distance(jnp.maximum(r, 0), dtype) for r in (start, start + step))
+        reach = jnp.where(depth == 0, 0.0, near / 2 + far / 2)
+        return jnp.where(lower, low + reach, high - reach), jnp.where(far > near, far - near, 1.0)
 
     def add(table: jax.Array, x: jax.Array, real: jax.Array) -> jax.Array:
         above, below = jax.lax.stop_gradient((x - low, high - x))
-        lower = above <= below
-        distance = jnp.minimum(above, below)
+        lower, distance = above <= below, jnp.minimum(above, below)
         climbed = (_rung(distance) - jnp.where(lower, first[0], first[1])).astype(jnp.float32)
-        depth = jnp.where(
-            distance > 0, (climbed * (1 / step.astype(jnp.float32))).astype(jnp.int32) + 1, 0
-        )
+        depth = jnp.where(distance > 0, (climbed * per_rung).astype(jnp.int32) + 1, 0)
         where = jnp.where(lower, depth, BINS - 1 - depth)
-        own = frame.at[where].get(mode="promise_in_bounds")
-        u = ((x - own[:, 0]) * own[:, 1])[:, None]
+        middle, width = frame(lower, depth)
+        u = ((x - middle) / width)[:, None]
         power = jnp.arange(4)
         terms = jnp.where(power % 2 == 1, u, 1.0) * jnp.where(power >= 2, u * u, 1.0)
         where = jnp.where(real, where, BINS)
@@ -89,10 +91,8 @@ def compress(
             return table.at[where].add(terms, mode="drop")
         return table + jnp.zeros_like(table).at[where].add(terms, mode="drop")
 
-    streams = jax.local_device_count()
-    padded = jnp.pad(scores, (0, -scores.size % (streams * CHUNK)), mode="edge")
-    chunks = padded.reshape(streams, -1, CHUNK)
-    starts = (jnp.arange(padded.size // CHUNK) * CHUNK).reshape(streams, -1)
+    chunks = scores.reshape(streams, -1, CHUNK)
+    starts = (jnp.arange(scores.size // CHUNK) * CHUNK).reshape(streams, -1)
 
     def stream(chunks: jax.Array, starts: jax.Array) -> jax.Array:
         def body(table: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
@@ -100,11 +100,14 @@ def compress(
 
         return jax.lax.scan(body, jnp.zeros((BINS, 4), dtype), (chunks, starts))[0]
 
-    counts, *sums = jax.vmap(stream)(*shard((chunks, starts))).sum(0).T
+    counts, *sums = per_device(stream, chunks, starts).sum(0).T
     mean, second, third = (s / jnp.maximum(counts, 1) for s in sums)
     # A trace of variance keeps the rule smooth in bins of one score, and moves φ by (t·width)²√ε.
     variance = second - mean**2
     variance += jax.lax.stop_gradient(jnp.maximum(-variance, 0)) + jnp.finfo(dtype).eps ** 0.5
     left, right, share = two_point_rule(mean, variance, third - 3 * mean * second + 2 * mean**3)
+    index = jnp.arange(BINS, dtype=jnp.int32)
+    depth = jnp.where(counts > 0, jnp.where(index < lower_bins, index, BINS - 1 - index), 0)
+    middle, width = frame(index < lower_bins, depth)
     nodes = middle + width * jnp.where(depth == 0, mean, jnp.stack([left, right]))
     return nodes.T.ravel(), (counts * jnp.stack([1 - share, share])).T.ravel()

@@ -43,6 +43,8 @@ def _build(scores: jax.Array, log_weights: jax.Array | None, count: jax.Array, s
         nodes, counts = compression.compress(scores, count, scores.min(), scores.max())
         real, support = counts > 0, (nodes[0], jnp.where(counts[-1] > 0, nodes[-1], nodes[0]))
         log_weights = jnp.log(jnp.where(real, counts, 1.0))
+        # Vectorized extrema may skip a NaN, but a sum does not.
+        nodes += 0 * jax.lax.stop_gradient(scores).sum()
     else:
         log_weights = jnp.zeros_like(scores) if log_weights is None else as_float(log_weights)
         nodes, real = scores, (jnp.arange(scores.size) < count) & (log_weights != -jnp.inf)

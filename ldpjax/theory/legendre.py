@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ldpjax.results import Status
-from ldpjax.theory.lmgf import Lmgf, as_float, over_lanes
+from ldpjax.theory.lmgf import Formula, Lmgf, as_float, over_lanes
 from ldpjax.theory.roots import find_root
 
 
@@ -66,11 +66,19 @@ def solve(lmgf: Lmgf, target: jax.Array) -> Saddlepoint:
     unit = jnp.where(deviation > 0, 1 / deviation, 1.0)
     # A formula's rounding grows with its mean; a point set's is relative to its tilted spread.
     noise = 2 * eps * jnp.abs(goal)
-    root = find_root(residual, zero, (bracket[0], bracket[1]), unit, noise)
+    # A point set is finite at every tilt, so it can start from the Gaussian guess.
+    guess = jnp.clip((goal - mean) * unit, -3, 3) * unit
+    start = jnp.where(jnp.isnan(edge_log_mass), 0.0, guess)
+    root = find_root(residual, start, (bracket[0], bracket[1]), unit, noise)
 
     # Where the support was not given, it shows as a slope that has stopped growing.
+    growth = root.slope * jnp.abs(root.x)
+    if isinstance(lmgf.kernel, Formula):
+        # Near overflow a formula's curvature is rubbish, while its slope still holds.
+        halfway = jax.lax.stop_gradient(lmgf.pivoted(root.x / 2, goal, 1)[1])
+        growth = jnp.fmin(growth, jnp.abs(root.value - halfway))
     far = jnp.abs(root.x) > unit
-    flat = (far | (variance == 0)) & (root.slope * root.x**2 < eps ** (1 / 3))
+    flat = (far | (variance == 0)) & (growth * jnp.abs(root.x) < eps ** (1 / 3))
     touching = jnp.abs(root.value) <= 8 * eps * (jnp.abs(goal) + deviation)
     escaped = ~root.found & root.stopped & (flat | (jnp.abs(root.x) * eps > unit))
     if not lmgf.sampled:

@@ -112,8 +112,28 @@ class Lmgf:
         """ψ(u) − u·pivot and its first ``order`` derivatives in u, all scalars."""
         return derivatives(lambda v: self.kernel(v, pivot, self.args, rough), u, order)
 
+    def mirrored(self) -> Lmgf:
+        """The LMGF of minus the score."""
+        return dataclasses.replace(
+            self,
+            kernel=_Mirror(self.kernel),
+            center=-self.center,
+            domain=(-self.domain[1], -self.domain[0]),
+            support=(-self.support[1], -self.support[0]),
+            edge_log_mass=(self.edge_log_mass[1], self.edge_log_mass[0]),
+            offset=-self.offset,
+        )
+
     def __repr__(self) -> str:
         return f"Lmgf(support={self.support}, domain={self.domain}, span={self.span}, n={self.n})"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mirror:
+    kernel: Kernel
+
+    def __call__(self, u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
+        return self.kernel(-u, -pivot, args, rough)
 
 
 _WORK_PER_BATCH = 2**18

@@ -183,17 +183,18 @@ def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: s
         unit = jnp.sqrt(variance / n)
         start = mean + sign * jnp.minimum(unit, jnp.abs(edge - mean) / 2)
         root = find_root(residual, start, (low, high), unit)
-        smooth = lmgf.center + lmgf.scale * root.x
+        found = root.found & (jnp.abs(root.value) < 0.01 * (1 - log_p))
         # If the edge itself is too likely, only a threshold past it will do.
-        past = root.stopped & (sign * root.value < 0) & (not lmgf.sampled)
+        past = ~found & root.stopped & (sign * root.value < 0) & (not lmgf.sampled)
+        smooth = lmgf.center + lmgf.scale * jnp.where(past & jnp.isfinite(edge), edge, root.x)
         rounding = 32 * jnp.finfo(log_p.dtype).eps * (jnp.abs(smooth) + lmgf.scale * unit)
-        smooth += jnp.where(root.found, 0.0, sign * rounding)
+        smooth += jnp.where(past, sign * rounding, 0.0)
         if method != "gaussian":
             span = jnp.where(lmgf.span > 0, lmgf.span, 1.0)
             steps = jax.lax.stop_gradient(n * (smooth - lmgf.offset) / span)
             index = jnp.ceil(steps) if sign > 0 else jnp.floor(steps) + 1
             smooth = jnp.where(lmgf.span > 0, lmgf.offset + index * span / n, smooth)
-        return jnp.where((root.found | past) & (log_p < 0), smooth, jnp.nan)
+        return jnp.where((found | past) & (log_p < 0), smooth, jnp.nan)
 
     return _matching(lmgf, n, over_lanes(one, lmgf, log_p, n))
 

@@ -67,7 +67,9 @@ def test_compression_in_float32_and_at_the_edges():
     ends = ldp.rate(lmgf, np.array([scores.min(), scores.max()]))
     np.testing.assert_allclose(ends, np.log(scores.size), rtol=1e-6)
     constant = ldp.empirical_lmgf(np.full(200_000, 3.0))
-    np.testing.assert_array_equal(ldp.rate(constant, np.array([2.0, 3, 4, 5])), [np.inf, 0, np.inf, np.inf])
+    np.testing.assert_array_equal(
+        ldp.rate(constant, np.array([2.0, 3, 4, 5])), [np.inf, 0, np.inf, np.inf]
+    )
 
 
 def test_compression_is_differentiable_twice(x64):

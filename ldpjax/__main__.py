@@ -1,0 +1,5 @@
+"""``python -m ldpjax``."""
+
+from ldpjax.cli import main
+
+main()

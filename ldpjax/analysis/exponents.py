@@ -1,0 +1,93 @@
+"""Error exponents of a source, with the same checks as its tails."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ldpjax import checks
+from ldpjax.analysis.source import Source
+from ldpjax.estimation.sources import ScoreSource
+from ldpjax.estimation.tail import Verdict
+from ldpjax.results import CONFIDENCE, Side, Status
+from ldpjax.theory.search import first_nonnegative
+
+
+class Exponent(NamedTuple):
+    """An error exponent, in nats an observation.
+
+    Attributes:
+        value: NaN unless the status is OK.
+        lower: The lower end of a 95% interval, where there is one.
+        upper: Its upper end.
+        status: Why the value is withheld, if it is.
+        plugin: The unguarded value.
+        threshold: Where it applies.
+    """
+
+    value: float
+    lower: float
+    upper: float
+    status: Status
+    plugin: float
+    threshold: float
+
+    @classmethod
+    def of(cls, verdict: Verdict, threshold: float) -> Exponent:
+        value, lower, upper = verdict[:3] if verdict.status == Status.OK else (math.nan,) * 3
+        return cls(value, lower, upper, verdict.status, verdict.plugin, threshold)
+
+
+def limit_mean(source: Source) -> float:
+    """What T tends to, as nearly as the source can tell."""
+    if isinstance(source, ScoreSource):
+        return source.summary.mean
+    import jax
+
+    with jax.enable_x64(True):
+        return float(source.lmgf(None).mean)
+
+
+def exponent(source: Source, threshold: float, side: Side, confidence: float | None) -> Verdict:
+    if isinstance(source, ScoreSource):
+        return source.exponent(threshold, checks.side(side), confidence)
+    import jax
+
+    from ldpjax.theory import saddlepoint
+
+    with jax.enable_x64(True):
+        tilt, rate, _, code = jax.device_get(saddlepoint(source.lmgf(None), threshold))
+    rate = 0.0 if checks.side(side) * tilt < 0 else float(rate)
+    status = Status(int(code)) if math.isnan(rate) else Status.OK
+    return Verdict(rate, math.nan, math.nan, status)
+
+
+def chernoff(h0: Source, h1: Source) -> Exponent:
+    """The exponent at the threshold where both errors fall equally fast."""
+    low, high = limit_mean(h0), limit_mean(h1)
+    threshold = low / 2 + high / 2
+
+    def gap(share: float) -> float:
+        at = low + share * (high - low)
+        rates = exponent(h0, at, "upper", None).plugin, exponent(h1, at, "lower", None).plugin
+        return float(np.subtract(*np.sqrt(np.fmin(rates, 1e4))))
+
+    if low < high:
+        share = first_nonnegative(gap, 0.5, 0.25, xtol=1e-10, ftol=1e-10, bounds=(0, 1))
+        threshold = low + float(np.fmin(share, 1.0)) * (high - low)
+    both = (
+        exponent(h0, threshold, "upper", CONFIDENCE),
+        exponent(h1, threshold, "lower", CONFIDENCE),
+    )
+    plugin = min(verdict.plugin for verdict in both)
+    status = next((v.status for v in both if v.status != Status.OK), Status.OK)
+    # The crossing moves by a weighted mean of the two errors, so never by more than the larger.
+    lower = (
+        min(plugin, *(v.lower for v in both))
+        if np.isfinite([v.lower for v in both]).all()
+        else math.nan
+    )
+    upper = float(np.max([v.upper for v in both]))
+    return Exponent.of(Verdict(plugin, lower, upper, status), threshold)

@@ -1,0 +1,129 @@
+"""``ldpjax analyze``: from score files to a summary, JSON, a table and a report."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _text(metavar: str, about: str) -> Any:
+    return typer.Option(metavar=metavar, help=about, show_default=False)
+
+
+def _sizes(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(
+            f"--n takes whole numbers with commas between, such as 1,10,100; got {text!r}"
+        ) from None
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Sequence[str] = ()) -> None:
+    """Refuse, before any work, an output that cannot be written or that would destroy an input."""
+    read = [
+        os.fstat(0) if name == "-" else os.stat(name)
+        for name in inputs
+        if name == "-" or os.path.exists(name)
+    ]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ValueError("the outputs need different file names")
+    for path in outputs:
+        if not path.resolve().parent.is_dir():
+            raise ValueError(f"cannot write {path}: its folder does not exist")
+        if path.exists() and any(os.path.samestat(path.stat(), other) for other in read):
+            raise ValueError(f"{path} is an input, and would be overwritten; choose another name")
+
+
+def analyze(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE [FILE]", help="H0's scores then H1's, or one table; - is standard input."
+        ),
+    ],
+    alpha: Annotated[float, typer.Option(help="The false-alarm probability to stay under.")] = 1e-6,
+    beta: Annotated[float, typer.Option(help="The miss probability to stay under.")] = 1e-6,
+    n: Annotated[str | None, _text("1,10,100", "The numbers of observations to tabulate.")] = None,
+    threshold: Annotated[
+        float | None, _text("G", "Tabulate at this threshold on the mean.")
+    ] = None,
+    score: Annotated[
+        str | None, _text("COL", "The scores: a header, or a position from 1.")
+    ] = None,
+    label: Annotated[str | None, _text("COL", "The column that gives each row's class.")] = None,
+    labels: Annotated[str | None, _text("FILE", "A separate file of class labels.")] = None,
+    h1: Annotated[str | None, _text("VALUE", "The label that means H1.")] = None,
+    h0: Annotated[str | None, _text("VALUE", "The label that means H0.")] = None,
+    group: Annotated[str | None, _text("COL", "Groups: all n observations come from one.")] = None,
+    lower_is_h1: Annotated[
+        bool, typer.Option("--lower-is-h1", help="Lower scores mean H1.")
+    ] = False,
+    log_odds: Annotated[
+        bool, typer.Option("--log-odds", help="Average the log-odds of probabilities.")
+    ] = False,
+    clip: Annotated[tuple[float, float] | None, _text("LOW HIGH", "Clip each score first.")] = None,
+    dependence: Annotated[
+        str, typer.Option(metavar="auto|independent|series", help="How rows are related.")
+    ] = "auto",
+    drop_missing: Annotated[
+        bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON alone, in place of the summary.")
+    ] = False,
+    report: Annotated[Path | None, _text("FILE", "Write a self-contained HTML report.")] = None,
+    csv: Annotated[Path | None, _text("FILE", "Write the table of errors against n.")] = None,
+) -> None:
+    """Error curves, thresholds and the required n, from held-out scores."""
+    from ldpjax import checks, io
+    from ldpjax.analysis import scores
+    from ldpjax.report.text import as_text
+
+    checks.level("--alpha", alpha)
+    checks.level("--beta", beta)
+    if (sizes := _sizes(n)) is not None:
+        checks.broadcast(checks.observations(sizes))
+    check_outputs([path for path in (report, csv) if path], [*files, *filter(None, [labels])])
+
+    table = io.read_scores(
+        *files,
+        score=score,
+        label=label,
+        group=group,
+        h1=h1,
+        h0=h0,
+        labels=labels,
+        drop_missing=drop_missing,
+    )
+    analysis = scores.analyze(
+        table.scores0,
+        table.scores1,
+        dependence=dependence,
+        groups0=table.groups0,
+        groups1=table.groups1,
+        lower_is_h1=lower_is_h1,
+        log_odds=log_odds,
+        clip=clip,
+    )
+    analysis.notes = (
+        f"H0 is {table.names[0]}, and H1 is {table.names[1]}.",
+        *table.notes,
+        *analysis.notes,
+    )
+    found = analysis.findings(alpha, beta, sizes, threshold)
+    if report:
+        from ldpjax.analysis import views
+
+        views.report(analysis, report, found, {})
+    if csv:
+        tabulated = [row["n"] for row in found["curve"]]
+        io.write_csv(
+            analysis.curve(tabulated, alpha if threshold is None else None, threshold), csv
+        )
+    typer.echo(json.dumps(found, indent=2, allow_nan=False) if as_json else as_text(found))
+    for path in filter(None, (report, csv)):
+        typer.echo(f"Wrote {path}", err=True)

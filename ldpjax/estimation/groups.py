@@ -1,0 +1,112 @@
+"""Scores in groups (subjects, attacks, conditions): all n observations come from one group.
+
+The error is then Σ w_g P_g, with w_g the group's share of the rows, and the worst group sets the
+exponent. Pooling the rows would average the groups inside every decision, and promise far too much.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ldpjax import checks
+from ldpjax.estimation.sources import Draws, Independent, ScoreSource
+from ldpjax.estimation.summary import Summary, as_scores
+from ldpjax.estimation.tail import Verdict
+from ldpjax.results import Side, Status
+
+if TYPE_CHECKING:
+    from ldpjax.theory import Lmgf
+
+
+def split_by_group(scores: ArrayLike, groups: ArrayLike, name: str) -> dict[str, Summary]:
+    """A summary of each group's rows, in their order."""
+    import pandas as pd
+
+    rows, labels = as_scores(scores, name), np.asarray(groups).reshape(-1)
+    if labels.size != rows.size or not rows.size:
+        raise ValueError(
+            f"{name} has {rows.size:,} rows and {labels.size:,} group labels; each row needs one"
+        )
+    codes, names = pd.factorize(labels, sort=True)
+    if codes.min() < 0:
+        raise ValueError(f"the group of {name} is missing at index {codes.argmin()}")
+    if names.size > checks.MAX_GROUPS:
+        raise ValueError(
+            f"{name} has {names.size:,} groups, and at most {checks.MAX_GROUPS:,} are allowed"
+        )
+    order = np.argsort(codes.astype(np.int16), kind="stable")
+    members = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    return {
+        str(label): Summary().add(rows[index], f"group {label} of {name}")
+        for label, index in zip(names, members, strict=True)
+    }
+
+
+class Grouped(ScoreSource):
+    """A mixture of named groups."""
+
+    def __init__(self, groups: Mapping[str, Independent]) -> None:
+        self.groups = dict(groups)
+        self._members = list(groups.values())
+        counts = np.array([member.summary.count for member in self._members])
+        self.shares = counts / counts.sum()
+        self.summary = functools.reduce(Summary.merge, (m.summary for m in self._members))
+
+    def assess(
+        self, n: int, threshold: float, sign: int, confidence: float, lower: bool
+    ) -> Verdict:
+        verdicts = [m.assess(n, threshold, sign, confidence, lower) for m in self._members]
+        plugin, least, most = np.array([v[:3] for v in verdicts]).T + np.log(self.shares)
+        ok = np.array([v.status == Status.OK for v in verdicts])
+        total = np.logaddexp.reduce
+        # A withheld group does no harm while its bound is below what the others may reach.
+        status = Status.OK
+        if np.isnan(plugin).any() or total(most[~ok]) > total(most[ok]):
+            status = verdicts[int(np.where(ok, -np.inf, most).argmax())].status
+        estimate = math.nan if np.isnan(plugin).any() else min(total(plugin), 0.0)
+        method = ", ".join(dict.fromkeys(v.method for v in verdicts))
+        return Verdict(estimate, total(least[ok]), min(total(most), 0.0), status, method)
+
+    def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
+        each = 1 - (1 - confidence) / len(self._members)
+        limits = [m.certified(n, threshold, sign, each) for m in self._members]
+        return float(np.logaddexp.reduce(limits + np.log(self.shares)))
+
+    def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
+        verdicts = [m.exponent(threshold, sign, confidence) for m in self._members]
+        worst = min(verdicts, key=lambda v: v.plugin)
+        if any(v.status == Status.HEAVY_TAIL for v in verdicts):
+            return Verdict(worst.plugin, math.nan, math.nan, Status.HEAVY_TAIL)
+        return worst._replace(lower=float(np.fmin.reduce([v.lower for v in verdicts])))
+
+    def mean_limit(self, sign: int, confidence: float) -> float:
+        # A rare group past the threshold may still leave the error under its target.
+        return sign * min(sign * m.mean_limit(sign, confidence) for m in self._members)
+
+    def guess(self, n: int, log_p: float, side: Side) -> float:
+        guesses = [m.guess(n, log_p, side) for m in self._members]
+        return max(guesses) if side == "upper" else min(guesses)
+
+    def moments(self, n: int) -> tuple[float, float]:
+        means, stds = np.array([m.moments(n) for m in self._members]).T
+        mean = self.shares @ means
+        return float(mean), math.sqrt(self.shares @ (stds**2 + (means - mean) ** 2))
+
+    def lmgf(self, n: int | None) -> Lmgf:
+        from ldpjax.estimation.lmgfs import blended_lmgf
+
+        center = self.summary.mean
+        return blended_lmgf(
+            [m.terms(n, center) for m in self._members], list(self.shares), n, center
+        )
+
+    def halves(self) -> tuple[ScoreSource, Draws]:
+        halves = {name: member.halves() for name, member in self.groups.items()}
+        fitted = {name: half for name, (half, _) in halves.items() if isinstance(half, Independent)}
+        return Grouped(fitted), lambda n: np.concatenate([draws(n) for _, draws in halves.values()])

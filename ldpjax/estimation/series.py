@@ -1,0 +1,264 @@
+"""Scores that form a stationary series: n observations are n consecutive rows.
+
+Let Λ_L be the LMGF of a sum of L consecutive scores. Treating n rows as n/L independent blocks
+leaves out what crosses the joins, a bias of order 1/L. Two lengths cancel it:
+
+    Λₙ ≈ Λ_L + (n − L)(Λ_L − Λ_b)/(L − b), with b = L/2.
+
+So the tail is computed for independent blocks, with all the checks that independent scores get, at
+the threshold that lies as many deviates out under their law as γ does under Λₙ. Long blocks have
+little bias but few effective samples, so each question takes the longest that it can afford. What
+the two lengths miss of the variance of the sum is put back, and also widens the interval.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ldpjax.estimation.dependence import memory_length
+from ldpjax.estimation.points import Lattice, Points
+from ldpjax.estimation.sources import (
+    UNBOUNDED,
+    Draws,
+    Independent,
+    Range,
+    ScoreSource,
+    block_means,
+    oriented,
+)
+from ldpjax.estimation.summary import Summary
+from ldpjax.estimation.tail import Table, Tail, Verdict
+from ldpjax.results import Status
+from ldpjax.theory.convolution import Floats
+
+if TYPE_CHECKING:
+    from ldpjax.theory import Lmgf
+
+_FEWEST_BLOCKS = 8
+_COMFORTABLE_SAMPLES = 100.0
+_LARGEST_VARIANCE_GAP = 0.3
+_LONG = 2**12
+"""This many blocks stand for the limit of large n."""
+
+
+class _Plan(NamedTuple):
+    """A question about n rows, put as one about independent blocks."""
+
+    tail: Tail
+    blocks: int
+    threshold: float
+    slack: float
+
+
+class Series(Independent):
+    """Serially dependent scores."""
+
+    def __init__(self, summary: Summary, bounds: Range = UNBOUNDED) -> None:
+        super().__init__(summary, bounds)
+        self._rows = summary.rows.size
+        self._level = float(summary.rows.mean())
+        self._running = np.zeros(self._rows + 1)
+        np.cumsum(summary.rows - self._level, out=self._running[1:])
+        self._variance = functools.cache(self._measure_variance)
+        self._means = functools.lru_cache(48)(self._window_means)
+        self._blocks = functools.lru_cache(64)(self._block_tail)
+        self._table = functools.cache(self._block_table)
+
+        self._longest = max(self._rows // _FEWEST_BLOCKS, 1)
+        variances = np.array([self._variance(2**j) for j in range(self._longest.bit_length())])
+        self.memory = memory_length(variances, self._rows)
+        """The length of block that holds the dependence; None if the series is too short to tell."""
+        drift = abs(self._level - self._mean)
+        if self._rows < summary.count and drift > 5 * self.moments(self._rows)[1]:
+            self.memory, self._longest = None, 0
+
+    def _window_sums(self, length: int) -> Floats:
+        """Sums of consecutive centered rows. Windows overlap, and wrap so every row counts alike."""
+        stride = length // 4 if self._rows > 2**17 and length % 4 == 0 else 1
+        running, inner = self._running, self._rows - length + 1
+        whole = running[length::stride] - running[:inner:stride]
+        starts = np.arange(whole.size * stride, self._rows, stride)
+        return np.append(whole, running[starts - inner + 1] - running[starts])
+
+    def _measure_variance(self, length: int) -> float:
+        sums = self._window_sums(length)
+        return float(sums @ sums / sums.size / max(1 - length / self._rows, 0.5))
+
+    def _sum_variance(self, n: int, length: int | None = None) -> float:
+        """Var of the sum of n rows, measured up to ``length`` and in proportion from there."""
+        length = length or self.memory or max(self._longest, 1)
+        if n <= length:
+            return self._variance(n)
+        half = length // 2
+        slope = (self._variance(length) - (half and self._variance(half))) / (length - half)
+        return self._variance(length) + (n - length) * max(slope, 0.0)
+
+    def _window_means(self, length: int) -> Points:
+        if length == 1:
+            return self.summary.points
+        sums, span = self._window_sums(length), self._lattice.span
+        means = self._level + sums / length
+        if span:
+            offset = self.summary.points.values[0]
+            means = offset + np.rint((means - offset) * length / span) * span / length
+        return Summary().add(np.clip(means, *self.summary.points.values[[0, -1]])).points
+
+    def _independent_blocks(self, length: int) -> float:
+        """Blocks shorter than the memory are still related, so they count for less."""
+        long = _LONG * length
+        overlap = self._variance(length) / length / (self._sum_variance(long) / long or 1.0)
+        return max(self._rows / length * min(overlap, 1.0), 2.0)
+
+    def _block_tail(self, length: int, sign: int, smooth: bool) -> Tail:
+        values, counts = oriented(self._means(length), sign)
+        points = Points(values, counts * self._independent_blocks(length) / counts.sum())
+        # A sum's tail is no heavier than its terms', and they are many more to judge by.
+        single = self.side(sign)
+        ceiling = sign * self.bounds[sign > 0]
+        max_shape = single.unseen.shape if single.unseen else 0.0
+        lattice = Lattice(self._lattice.span / length, self._lattice.error)
+        return Tail(points, lattice, sign < 0, ceiling, max_shape, smooth)
+
+    def _block_table(self, length: int, sign: int, reference: int) -> Table:
+        """Λ and its slope for centered sums, at tilts that suit blocks of the reference length."""
+        tilts = np.geomspace(1e-3, 8, 64)
+        tilts = np.concatenate([-tilts[::-2], [0], tilts]) / math.sqrt(self._variance(reference))
+        if length == 0:
+            return Table(tilts, 0 * tilts, 0 * tilts)
+        values, counts = oriented(self._means(length), sign).thinned(32)
+        weights = counts / counts.sum()
+        return Table.of((values - weights @ values) * length, weights, tilts)
+
+    def _affordable(self, n: int, length: int, excess: float, sign: int) -> float:
+        """Roughly the effective samples that blocks of this length leave at this threshold."""
+        table = self._table(length, sign, length)
+        spread = math.sqrt(self._variance(length) * n / length / self._sum_variance(n))
+        tilt = np.interp(max(excess, 0) * length * spread, table.means, table.tilts)
+        once, twice = np.interp([tilt, 2 * tilt], table.tilts, table.log_mgf, right=np.inf)
+        return self._independent_blocks(length) * math.exp(2 * once - twice)
+
+    def _plan(self, n: int, threshold: float, sign: int) -> _Plan | None:
+        """``threshold`` is oriented, so that the event is always an upper tail."""
+        excess = threshold - sign * self._mean
+        most = min(self.memory or self._longest, n // 2)
+        ladder = sorted(
+            {base << j for base in (1, 3) for j in range(most.bit_length())}, reverse=True
+        )
+        lengths = [n] if n <= min(self._longest, 2 * (self.memory or n)) else []
+        if (self.memory or n <= self._longest) and self._sum_variance(n) > 0:
+            for length in (length for length in ladder if length <= most):
+                ratio = self._sum_variance(n, length) / self._sum_variance(n)
+                if ratio > 0 and abs(math.log(ratio)) <= _LARGEST_VARIANCE_GAP:
+                    lengths.append(length)
+        lengths = [length for length in lengths if self._variance(length) > 0]
+        if not lengths:
+            return None
+        length = next(
+            (k for k in lengths if self._affordable(n, k, excess, sign) >= _COMFORTABLE_SAMPLES),
+            None,
+        )
+        if length is None:
+            # Shorter blocks are worth their bias only if they bring more samples.
+            samples = [self._affordable(n, k, excess, sign) for k in lengths]
+            length = next(
+                k for k, s in zip(lengths, samples, strict=True) if s >= 0.8 * max(samples)
+            )
+            length = lengths[-1] if max(samples) < 5 else length
+        if length == n:
+            return _Plan(self._blocks(n, sign, False), 1, threshold, 0.0)
+        return self._as_blocks(n, length, threshold, sign)
+
+    def _as_blocks(self, n: int, length: int, threshold: float, sign: int) -> _Plan:
+        blocks, tail = round(n / length), self._blocks(length, sign, True)
+        if math.isinf(threshold):
+            return _Plan(tail, blocks, threshold, 0.0)
+        offset, span = self.lattice(n)
+        if span:  # Halfway between lattice values, the staircase and its smooth version agree.
+            steps = round((threshold - sign * offset) / span, 6)
+            threshold = sign * offset + span * (
+                math.ceil(steps) - 0.5 if sign > 0 else math.floor(steps) + 0.5
+            )
+        variance = self._sum_variance(n)
+        missing = math.sqrt(variance / self._sum_variance(n, length))
+        total = n * (threshold - sign * self._mean)
+
+        full, half = self._table(length, sign, length), self._table(length // 2, sign, length)
+        joins = (n - length) / (length - length // 2)
+        whole = Table(
+            full.tilts, *(a + joins * (a - b) for a, b in zip(full[1:], half[1:], strict=True))
+        )
+        # The difference of two estimates stops being convex where the data run out.
+        zero, rising = int(np.searchsorted(full.tilts, 0.0)), np.diff(whole.means) > 0
+        stop = zero + 1 + int(np.append(rising[zero:], False).argmin())
+        start = zero - int(np.append(rising[:zero][::-1], False).argmin())
+        matched = np.interp(whole.deviates / math.sqrt(blocks), full.deviates, full.means) / length
+        by_variance = math.sqrt(self._variance(length) / blocks / variance) / length
+        means = whole.means[start:stop] * missing
+        moved = by_variance * total
+        # Beyond the table, the correction for the shape of the law is held, not extended.
+        reshaped = float(np.interp(total, means, matched[start:stop] - by_variance * means))
+        slack = abs(moved * math.log(missing)) / 2 + abs(reshaped) / 4
+        return _Plan(tail, blocks, tail.mean + moved + reshaped, slack)
+
+    def assess(
+        self, n: int, threshold: float, sign: int, confidence: float, lower: bool
+    ) -> Verdict:
+        if self._std == 0 or sign * threshold > sign * self.bounds[sign > 0]:
+            return super().assess(n, threshold, sign, confidence, lower)
+        plan = self._plan(n, sign * threshold, sign)
+        if plan is None:
+            return Verdict(math.nan, -math.inf, 0.0, Status.DEPENDENT_ROWS, "blocks")
+        if plan.threshold > sign * self.bounds[sign > 0] and plan.blocks > 1:
+            plan = plan._replace(
+                threshold=sign * self.bounds[sign > 0], slack=max(plan.slack, 1e-3 * self._std)
+            )
+        found = plan.tail.assess(plan.blocks, plan.threshold, confidence, plan.slack, lower)
+        short = found.status in (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
+        if (
+            short
+            and self.side(sign).assess(n, sign * threshold, confidence, lower=False).status
+            == Status.OK
+        ):
+            found = found._replace(status=Status.DEPENDENT_ROWS)
+        return found._replace(method="blocks")
+
+    def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
+        return ScoreSource.certified(self, n, threshold, sign, confidence)
+
+    def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
+        n = _LONG * (self.memory or self._rows)
+        plan = self._plan(n, sign * threshold, sign)
+        if plan is None:
+            return Verdict(0.0, math.nan, math.nan, Status.DEPENDENT_ROWS)
+        *rates, status, _ = plan.tail.exponent(plan.threshold, confidence)
+        plugin, lower, upper = np.array(rates) * plan.blocks / n
+        return Verdict(plugin, lower, upper, Status.HEAVY_TAIL if self.side(sign).heavy else status)
+
+    def mean_limit(self, sign: int, confidence: float) -> float:
+        if self.memory is None:
+            return self._mean
+        return sign * self._blocks(self.memory, sign, True).mean_limit(confidence)
+
+    def moments(self, n: int) -> tuple[float, float]:
+        return self._mean, math.sqrt(self._sum_variance(n)) / n
+
+    def terms(self, n: int | None, center: float) -> list[tuple[float, Points]]:
+        length = min(self.memory or max(self._longest, 1), n or self._rows)
+        half = length // 2
+        joins = (1 - length / n if n else 1) / (length - half)
+        factors = {length: joins + (1 / n if n else 0), half: -joins}
+        means = {k: self._means(k) for k in factors if k}
+        return [(factors[k], Points((p.values - center) * k, p.counts)) for k, p in means.items()]
+
+    def lmgf(self, n: int | None) -> Lmgf:
+        from ldpjax.estimation.lmgfs import blended_lmgf
+
+        return blended_lmgf([self.terms(n, self._mean)], [1.0], n, self._mean)
+
+    def halves(self) -> tuple[ScoreSource, Draws]:
+        fitted, held = np.array_split(self.summary.rows, 2)
+        return Series(Summary().add(fitted), self.bounds), functools.partial(block_means, held)

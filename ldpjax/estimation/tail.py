@@ -1,0 +1,302 @@
+"""The upper tail of a mean of independent scores: estimate, limits and verdict.
+
+The estimate is the exact tail of the scores' own distribution. Its limits come from reweighting the
+scores, and the upper one also carries the chance that one unseen score takes the mean over the
+threshold. Two checks decide whether the estimate may be quoted:
+
+- Effective samples. If the event rests on a handful of scores, it is withheld. The tail is monotone,
+  so the upper limit at the last threshold that had enough still holds.
+- One big jump. If the unseen score's term dwarfs the rest, the tail is heavy and the limit is the
+  answer.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from ldpjax.estimation.extremes import Unseen, fit_unseen
+from ldpjax.estimation.points import Lattice, Points
+from ldpjax.estimation.reweighting import extreme_weights
+from ldpjax.results import Status, binomial_interval
+from ldpjax.theory.convolution import Floats, SumTail, sum_tail, tilt_by, tilt_to
+from ldpjax.theory.search import first_nonnegative
+
+ENOUGH_SAMPLES = 20.0
+"""The effective number of scores behind an estimate that may be quoted."""
+
+SATURATED = 10.0
+"""This many ties at the largest score mark it as the end of the scores' range."""
+
+_JUMP_DOMINATES = math.log(10.0)
+_FINENESS = 64
+
+
+class Verdict(NamedTuple):
+    """One probability in logs, or one exponent, before anything is withheld."""
+
+    plugin: float
+    lower: float
+    upper: float
+    status: Status
+    method: str = "convolution"
+
+
+class Table(NamedTuple):
+    """The LMGF and its slope at increasing tilts."""
+
+    tilts: Floats
+    log_mgf: Floats
+    means: Floats
+
+    @property
+    def deviates(self) -> Floats:
+        """sign(t) √(2I), which is nearly linear in the mean."""
+        rates = np.maximum(self.tilts * self.means - self.log_mgf, 0)
+        return np.sign(self.tilts) * np.sqrt(2 * rates)
+
+    @classmethod
+    def of(cls, x: Floats, weights: Floats, tilts: Floats) -> Table:
+        tilted = [tilt_by(x, weights, t) for t in tilts]
+        return cls(
+            tilts, np.array([t.log_mgf for t in tilted]), np.array([t.weights @ x for t in tilted])
+        )
+
+
+def effective_samples(counts: Floats, influence: Floats) -> float:
+    """How many equally influential scores would be worth as much as these."""
+    mass = counts @ influence
+    return float(mass**2 / (counts @ influence**2)) if mass > 0 else 0.0
+
+
+class Tail:
+    """Answers for P(T ≥ γ), or P(T > γ) if ``strict``.
+
+    Args:
+        points: The scores. Their counts add up to the number of independent ones.
+        lattice: The lattice that they lie on.
+        strict: Whether ties are outside the event.
+        ceiling: A value that no score can exceed.
+        max_shape: What is known from elsewhere of the tail's Pareto shape.
+        smooth: Interpolate between lattice values.
+    """
+
+    def __init__(
+        self,
+        points: Points,
+        lattice: Lattice,
+        strict: bool,
+        ceiling: float = math.inf,
+        max_shape: float = math.inf,
+        smooth: bool = False,
+    ) -> None:
+        self.mean, self.std = points.moments()
+        self.samples = points.total
+        self._lattice, self._strict, self._smooth = lattice, strict, smooth
+        self._ceiling, self._max_shape = ceiling, max_shape
+        # Standard units, reached without rounding: a score is the origin, a power of two the unit.
+        self._origin = points.quantile(0.5)
+        self._unit = math.ldexp(1.0, math.frexp(self.std)[1])
+        self._points = Points((points.values - self._origin) / self._unit, points.counts)
+        self._x, self._counts = self._points.thinned(_FINENESS)
+        self._weights = self._counts / self.samples
+        self._span = lattice.span / self._unit if self._x.size == points.values.size else 0.0
+        self._headroom = (ceiling - points.values[-1]) / self._unit
+        self.largest = float(points.values[-1])
+        self._last_supported = functools.cache(self._find_last_supported)
+        self._plugin = functools.lru_cache(64)(lambda n, total: self._sum(self._weights, n, total))
+
+    @functools.cached_property
+    def unseen(self) -> Unseen | None:
+        """The scores beyond the largest; None where the range is known to end there."""
+        if self._headroom <= 0 or self._x.size == 1 or self._counts[-1] >= SATURATED:
+            return None
+        return fit_unseen(self._points, self._lattice.span / self._unit, self._max_shape)
+
+    @property
+    def heavy(self) -> bool:
+        return self.unseen is not None and self.unseen.heavy and math.isinf(self._ceiling)
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        tilts = np.geomspace(1e-3, 1e2, 48)
+        return Table.of(self._x, self._weights, np.concatenate([-tilts[::-2], [0], tilts]))
+
+    def _total(self, n: int, threshold: float) -> float:
+        """The threshold on the sum in standard units, moved off any tie to the proper side."""
+        if math.isinf(threshold):
+            return threshold
+        rounding = 4 * math.ulp(max(abs(threshold), abs(self._origin), self._unit * (n > 1)))
+        rounding += self._lattice.error
+        total = n * (threshold - self._origin) / self._unit
+        nudge = n * rounding / self._unit * (1 if self._strict else -1)
+        span = self._lattice.span / self._unit
+        if self._smooth or not span or abs(total) > 1e15 * span:
+            return total + nudge
+        return (math.ceil(total / span + np.clip(nudge / span, -0.25, 0.25)) - 0.5) * span
+
+    def _sum(
+        self, weights: Floats, n: int, total: float, x: Floats | None = None
+    ) -> SumTail | None:
+        x, span = (self._x, self._span) if x is None else (x, 0.0)
+        if not n * x[0] < total <= n * x[-1]:
+            return SumTail(0.0, np.ones_like(x)) if total <= n * x[0] else SumTail(-math.inf, 0 * x)
+        return sum_tail(x, weights, n, total, span, self._smooth)
+
+    def _limit(
+        self, n: int, total: float, found: SumTail, confidence: float, direction: int
+    ) -> float:
+        """The tail under the plausible weights that move it furthest in that direction."""
+        flat = np.ptp(found.influence) < 1e-6
+        influence = self._x if flat else found.influence
+        weights = extreme_weights(self._counts, influence, confidence, direction)
+        moved = self._sum(weights, n, total)
+        return moved.log_p if moved else min(direction * math.inf, 0.0)
+
+    def _log_jump(self, n: int, total: float) -> float:
+        """n times the chance that one unseen score, with n − 1 ordinary ones, reaches the total."""
+        unseen, rest = self.unseen, n - 1
+        if unseen is None or total == math.inf:
+            return -math.inf
+        table, spread = self._table, self.std / self._unit * math.sqrt(rest)
+        largest = self._x[-1] + self._lattice.span / self._unit / 2
+        typical = total - largest - rest * (self.mean - self._origin) / self._unit
+        reach = min(max(typical, 0) + 3 * spread, self._headroom)
+        near = np.geomspace(min(unseen.scale, reach) / 8, reach, 40)
+        far = typical + spread * np.linspace(-8, 3, 34)
+        edges = np.unique(np.clip(np.concatenate([[0], near, far]), 0, reach))
+        excess = np.append((edges[1:] + edges[:-1]) / 2, self._headroom)
+        log_beyond = unseen.log_beyond(edges)
+        in_cell = np.log(np.maximum(-np.expm1(np.diff(log_beyond, append=-np.inf)), 1e-300))
+        deviates = np.interp(
+            (total - largest - excess) / rest, table.means, table.deviates, -np.inf, np.inf
+        )
+        terms = log_beyond + in_cell + log_ndtr(-deviates * math.sqrt(rest))
+        return math.log(n) + float(np.logaddexp.reduce(terms))
+
+    def _support(self, found: SumTail | None) -> float:
+        return effective_samples(self._counts, found.influence) if found else 0.0
+
+    @property
+    def _needed_for_a_bound(self) -> float:
+        """A small sample still bounds the tail near its mean, where half of it is in play."""
+        return min(ENOUGH_SAMPLES, self.samples / 2)
+
+    def _find_last_supported(self, n: int, confidence: float) -> float:
+        """The upper limit at the furthest threshold that has enough effective samples."""
+        mean = (self.mean - self._origin) / self._unit
+        spread = self.std / self._unit * math.sqrt(n)
+
+        def gap(shortfall: float) -> float:
+            support = self._support(self._plugin(n, -shortfall))
+            return math.log(max(support, 0.5) / self._needed_for_a_bound)
+
+        depth = math.sqrt(n * math.log(self.samples / self._needed_for_a_bound))
+        start = min(n * mean + spread * depth / 2, n * self._x[-1])
+        scale = spread * depth or 1.0
+        total = -first_nonnegative(gap, -start, scale / 4, xtol=scale * 1e-3, ftol=1e-2)
+        found = None if math.isnan(total) else self._plugin(n, total)
+        return self._limit(n, total, found, confidence, 1) if found else 0.0
+
+    def _range_limit(self, n: int, total: float, confidence: float) -> float:
+        """An upper limit that needs no tail model: all that is unseen sits at the ceiling."""
+        x, counts = self._x, self._counts
+        if self._headroom > 0:
+            x, counts = np.append(x, x[-1] + self._headroom), np.append(counts, 0.0)
+        weights = np.append(counts[:-1], counts[-1] + 1) / (self.samples + 1)
+        found = self._sum(weights, n, total, x)
+        if found is None or found.log_p in (0.0, -math.inf):
+            return found.log_p if found else 0.0
+        moved = self._sum(extreme_weights(counts, found.influence, confidence, 1), n, total, x)
+        return moved.log_p if moved else 0.0
+
+    def _counted(self, total: float, slack: float, confidence: float) -> Verdict:
+        """One observation: an exact binomial interval, which needs no assumption about the tail."""
+        values, counts = self._points
+        few, count, many = (
+            counts[np.searchsorted(values, total + s) :].sum() for s in (slack, 0, -slack)
+        )
+        lower, upper = binomial_interval([few, many], self.samples, confidence)
+        plugin = min(math.log(count / self.samples), 0.0) if count else -math.inf
+        status = Status.OK if count >= ENOUGH_SAMPLES else Status.TOO_FEW_SAMPLES
+        return Verdict(plugin, lower[0], upper[1], status if count else Status.BEYOND_DATA, "count")
+
+    def assess(
+        self, n: int, threshold: float, confidence: float, slack: float = 0.0, lower: bool = True
+    ) -> Verdict:
+        """The tail of the mean of n scores.
+
+        Args:
+            n: The number of scores.
+            threshold: γ.
+            confidence: The two-sided level of the limits.
+            slack: Doubt about the threshold itself, which widens the limits.
+            lower: Whether the lower limit is wanted.
+        """
+        total, slack = self._total(n, threshold), n * slack / self._unit
+        if total > n * (self._x[-1] + self._headroom) + slack:
+            return Verdict(-math.inf, -math.inf, -math.inf, Status.OK, "range")
+        if n == 1:
+            return self._counted(total, slack, confidence)
+        found = self._plugin(n, total)
+        if found is None:
+            return Verdict(math.nan, -math.inf, 0.0, Status.NOT_CONVERGED)
+        support, jump = self._support(found), self._log_jump(n, total - slack)
+        if support >= self._needed_for_a_bound:
+            seen = self._limit(n, total - slack, found, confidence, 1)
+        else:
+            seen = self._last_supported(n, confidence)
+        upper = float(np.logaddexp(seen, jump))
+
+        if found.log_p == -math.inf:
+            status = Status.BEYOND_DATA
+        elif jump > seen + (0 if self.heavy else _JUMP_DOMINATES):
+            status = Status.HEAVY_TAIL if math.isinf(self._ceiling) else Status.TOO_FEW_SAMPLES
+        elif support < ENOUGH_SAMPLES:
+            status = Status.HEAVY_TAIL if self.heavy else Status.TOO_FEW_SAMPLES
+        else:
+            status = Status.OK
+
+        # Whatever the tail, m scores in a row stayed within the range seen.
+        if total - slack > n * self._x[-1]:
+            log_within = n * math.log((1 - confidence) / 2) / self.samples
+            upper = min(upper, math.log(-math.expm1(log_within)))
+        if status != Status.OK and math.isfinite(self._ceiling):
+            upper = min(upper, self._range_limit(n, total - slack, confidence))
+        least = -math.inf
+        if lower and status == Status.OK:
+            least = self._limit(n, total + slack, found, confidence, -1)
+        return Verdict(found.log_p, least, min(upper, 0.0), status)
+
+    def mean_limit(self, confidence: float) -> float:
+        """The upper confidence limit of the mean, below which no n brings the tail down."""
+        weights = extreme_weights(self._counts, self._x, confidence, 1)
+        return self._origin + self._unit * float(weights @ self._x)
+
+    def _rate(self, weights: Floats, target: float) -> tuple[float, Floats]:
+        x = self._x - target
+        if x[-1] <= 0:
+            return (-math.log(weights[-1]), 1.0 * (x == 0)) if x[-1] == 0 else (math.inf, 0 * x)
+        tilted = tilt_to(x, weights, 0.0, precision=1e-7)
+        return max(-tilted.log_mgf, 0.0), np.exp(tilted.tilt * (x - x[-1]))
+
+    def exponent(self, threshold: float, confidence: float | None) -> Verdict:
+        """The rate at which the tail falls with n, with limits if a level is given."""
+        target = (threshold - self._origin) / self._unit
+        rate, influence = self._rate(self._weights, target)
+        if confidence is None or (rate == 0 and self.samples >= ENOUGH_SAMPLES):
+            return Verdict(rate, 0.0 if rate == 0 else math.nan, math.nan, Status.OK)
+        if self.heavy:
+            return Verdict(rate, math.nan, math.nan, Status.HEAVY_TAIL)
+        if effective_samples(self._counts, influence) < ENOUGH_SAMPLES:
+            status = Status.BEYOND_DATA if math.isinf(rate) else Status.TOO_FEW_SAMPLES
+            return Verdict(rate, math.nan, math.nan, status)
+        lower, upper = (
+            self._rate(extreme_weights(self._counts, influence, confidence, way), target)[0]
+            for way in (1, -1)
+        )
+        return Verdict(rate, lower, upper, Status.OK)

@@ -1,0 +1,9 @@
+from .exponents import histograms as histograms
+from .exponents import lmgf as lmgf
+from .exponents import rates as rates
+from .exponents import tradeoff as tradeoff
+from .probabilities import backtest as backtest
+from .probabilities import det as det
+from .probabilities import errors as errors
+from .probabilities import estimates as estimates
+from .sweep import sweep as sweep

@@ -1,0 +1,33 @@
+"""What all figures share: colours, default axes, and an axis of probabilities."""
+
+from __future__ import annotations
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+"""Distinct with any kind of colour vision. H0 takes the first and H1 the second."""
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The caller's axes, or new ones, with a light grid."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.grid(True, color="0.9", linewidth=0.6)
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def powers_of_ten(axis: Axis) -> None:
+    """Label an axis of log₁₀ p with p. A log-scaled axis would lose whatever is below 1e-308."""
+    axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 3, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda y, _: f"$10^{{{y:g}}}$" if y else "1"))
+
+
+def say_empty(ax: Axes, message: str) -> None:
+    """Explain a panel that has nothing to show."""
+    ax.text(0.5, 0.5, message, ha="center", va="center", color="0.4", transform=ax.transAxes)

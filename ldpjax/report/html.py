@@ -1,0 +1,124 @@
+"""Findings and figures as one HTML file that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import importlib.metadata
+import io
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from ldpjax import plots
+from ldpjax.atomic import replacing
+from ldpjax.report import wording
+from ldpjax.results import Estimate, Status, format_probability
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_CAPTIONS = {
+    "errors": "Errors against n. Bands are 95% intervals; hollow triangles are upper bounds, shown where the estimate is withheld.",
+    "det": "Misses against false alarms as the threshold moves.",
+    "histograms": "The scores of each class.",
+    "lmgf": "Each class's log moment generating function, before any checks.",
+    "rates": "How fast each error falls with n at a fixed threshold, as far as the data support it.",
+    "tradeoff": "What one exponent costs in the other.",
+    "backtest": "Predicted against counted errors.",
+}
+
+
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.PackageLoader("ldpjax.report")
+    return jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    ).get_template(name)
+
+
+def _figure(kind: str, table: xr.Dataset) -> dict[str, str]:
+    from matplotlib.figure import Figure
+
+    figure, svg = Figure((5.4, 3.7), layout="constrained"), io.BytesIO()
+    getattr(plots, kind)(table, figure.subplots())
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return {"caption": _CAPTIONS[kind], "svg": base64.b64encode(svg.getvalue()).decode()}
+
+
+def _brief(row: xr.Dataset, prefix: str) -> str:
+    plugin, lower, upper = (row[f"{prefix}_log_{part}"] for part in ("plugin", "lower", "upper"))
+    return Estimate.of(plugin, lower, upper, Status[row[f"{prefix}_status"].item()], "").brief()
+
+
+def _backtest(table: xr.Dataset) -> wording.Table:
+    rows = [
+        [
+            row.error.item(),
+            f"{row.n.item():,}",
+            f"{row.threshold.item():.5g}",
+            _brief(row, "predicted"),
+            _brief(row, "counted"),
+            f"{row.events.item():,} of {row.trials.item():,}",
+            "yes" if row.agrees else "no",
+        ]
+        for row in (table.isel(check=i) for i in range(table.sizes["check"]))
+    ]
+    title = f"The two intervals overlap in {int(table.agrees.sum())} of {len(rows)} checks"
+    return wording.Table(
+        title, ["error", "n", "threshold", "predicted", "counted", "events", "overlap"], rows
+    )
+
+
+def _comparison(table: xr.Dataset) -> wording.Table:
+    def ratio(log: float) -> str:
+        if not math.isfinite(log):
+            return "0" if log < 0 else "∞"
+        return (
+            f"{math.exp(log):.3g}"
+            if abs(log) < 6
+            else format_probability(log)
+            if log < 0
+            else f"1/{format_probability(-log)}"
+        )
+
+    rows = []
+    for i, name in enumerate(table.detector.values):
+        row = table.isel(detector=i)
+        status = Status[row.status.item()]
+        limits = f"[{ratio(float(row.log_ratio_lower))}, {ratio(float(row.log_ratio_upper))}]"
+        value = (
+            f"{limits} ({status.reason})" if status else f"{ratio(float(row.log_ratio))} {limits}"
+        )
+        rows.append([str(name), _brief(row, "miss"), value if i else "1"])
+    title = f"Misses at n = {table.attrs['n']:,} and α = {table.attrs['alpha']:g}"
+    return wording.Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    found: wording.Findings,
+    tables: Mapping[str, xr.Dataset],
+    comparison: xr.Dataset | None,
+) -> None:
+    """Write the page atomically. ``tables`` holds the Dataset for each kind of plot."""
+    page = _template("report.html").render(
+        headline=wording.headline(found),
+        steps=wording.next_steps(found),
+        assumptions=found["assumptions"],
+        tables=wording.tables(found),
+        exponent=wording.exponent(found),
+        figures={kind: _figure(kind, table) for kind, table in tables.items()},
+        backtest=_backtest(tables["backtest"]) if "backtest" in tables else None,
+        comparison=None if comparison is None else _comparison(comparison),
+        comparison_note=None if comparison is None else comparison.attrs["note"],
+        version=importlib.metadata.version("ldpjax"),
+    )
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def card(classes: wording.Findings, notes: Sequence[str]) -> str:
+    """A short description for a notebook cell."""
+    return _template("card.html").render(scores=wording.classes(classes), notes=notes)

@@ -1,0 +1,34 @@
+"""Findings as plain text."""
+
+from __future__ import annotations
+
+import textwrap
+
+from ldpjax.report import wording
+
+_WIDTH = 100
+
+
+def _printable(text: str) -> str:
+    """Labels come from users' files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _table(table: wording.Table) -> str:
+    rows = [[_printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  " + "  ".join(map(str.ljust, row, widths)) for row in rows)
+    return "\n".join([table.title, *(line.rstrip() for line in lines)])
+
+
+def _list(title: str, items: list[str]) -> str:
+    wrapper = textwrap.TextWrapper(_WIDTH, "  - ", "    ", break_on_hyphens=False)
+    return "\n".join([title, *(wrapper.fill(_printable(item)) for item in items)])
+
+
+def as_text(found: wording.Findings) -> str:
+    parts = [textwrap.fill(wording.headline(found), _WIDTH, break_on_hyphens=False)]
+    if steps := wording.next_steps(found):
+        parts.append(_list("Next steps", steps))
+    parts += [*map(_table, wording.tables(found)), wording.exponent(found)]
+    return "\n\n".join([*parts, _list("Assumptions", found["assumptions"])])
