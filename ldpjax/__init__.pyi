@@ -34,3 +34,5 @@ from .theory import saddlepoint as saddlepoint
 from .theory import scaled_lmgf as scaled_lmgf
 from .theory import tail_threshold as tail_threshold
 from .theory import tradeoff as tradeoff
+from .theory import composite_exponent as composite_exponent
+from .analysis.model import analyze_model as analyze_model

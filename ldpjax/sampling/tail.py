@@ -1,0 +1,112 @@
+"""Tail probabilities far below what can be counted, and the thresholds that hold them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ldpjax import checks
+from ldpjax.models import Model
+from ldpjax.results import CONFIDENCE, Estimate, Side, Status
+from ldpjax.sampling import ties
+from ldpjax.sampling.sampler import Sampler
+from ldpjax.sampling.target import Statistic, Target
+
+
+def tilted_tail(
+    key: jax.Array,
+    statistic: Statistic,
+    model: Model,
+    threshold: ArrayLike,
+    side: Side = "upper",
+    rel_error: float = 0.1,
+    *,
+    budget: float | None = None,
+) -> Estimate:
+    """P(T ≥ threshold) or P(T < threshold), however small, with no asymptotic approximation.
+
+    Particles climb into the tail by exponential tilting, or by multilevel splitting where tilting
+    fails, and independent runs give the interval. Kernels are chosen and tuned here. A threshold
+    that cannot be reached, a NaN statistic, chains that do not mix and a spent budget each give a
+    status and an upper bound.
+
+    Args:
+        key: A random key.
+        statistic: Maps one draw of the model to the scalar T. ``MeanOf`` over ``IID`` is fastest.
+        model: One of ``ldpjax.models``, a NumPyro distribution, or anything continuous with
+            ``sample`` and ``log_prob``.
+        threshold: Any shape. One ladder serves them all.
+        side: ``"upper"`` or ``"lower"``.
+        rel_error: The relative standard error to reach. The 95% interval is about twice as wide
+            on each side.
+        budget: Roughly the most evaluations of the statistic to spend on one threshold. By default
+            6e9 divided by the size of a draw, and at most 2e8.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, ldpjax as ldp
+        >>> model = ldp.models.Normal(0.0, 1.0, shape=(100,))
+        >>> estimate = ldp.tilted_tail(jax.random.key(0), jnp.mean, model, 0.775)
+        >>> round(float(estimate.log_p) / 2.302585)
+        -14
+    """
+    thresholds = ties.thresholds_of(threshold)
+    return Sampler(key, Target(statistic, model), side, rel_error, budget).tail(thresholds)
+
+
+class TiltedThreshold(NamedTuple):
+    """A threshold, NaN if none was found, and the tail there, whose status then says why."""
+
+    threshold: float
+    tail: Estimate
+
+
+def tilted_threshold(
+    key: jax.Array,
+    statistic: Statistic,
+    model: Model,
+    alpha: float,
+    side: Side = "upper",
+    rel_error: float = 0.1,
+    *,
+    confidence: float | None = CONFIDENCE,
+    budget: float | None = None,
+) -> TiltedThreshold:
+    """The inverse of :func:`tilted_tail`: the least extreme threshold whose tail is at most alpha.
+
+    Args:
+        key, statistic, model, side, rel_error, budget: As for :func:`tilted_tail`.
+        alpha: One probability.
+        confidence: The two-sided level of the interval whose upper end must hold alpha. With None,
+            the estimate itself must.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, ldpjax as ldp
+        >>> model = ldp.models.Normal(0.0, 1.0, shape=(100,))
+        >>> round(ldp.tilted_threshold(jax.random.key(0), jnp.mean, model, 1e-9).threshold, 1)
+        0.6
+    """
+    if np.ndim(alpha) or np.ndim(confidence):
+        raise ValueError("alpha and confidence must be single numbers")
+    goal = math.log(checks.probability("alpha", alpha))
+    level = (
+        CONFIDENCE if confidence is None else float(checks.probability("confidence", confidence))
+    )
+    sampler = Sampler(key, Target(statistic, model), side, rel_error, budget)
+    offset, span, _ = sampler.lattice
+    for reach in (1.0, 4.0):
+        candidates = sampler.guess(goal + np.linspace(reach, -reach, 201))
+        if span:
+            index = np.add.outer(np.rint((candidates - offset) / span), [-1, 0, 1])
+            candidates = sampler.sign * np.unique(sampler.sign * (offset + span * index))
+        tails = sampler.tail(candidates, level)
+        holds = tails.ok & ((tails.log_p if confidence is None else tails.log_upper) <= goal)
+        if holds.any() and (not holds[0] or reach > 1):
+            best = int(holds.argmax())
+            return TiltedThreshold(float(candidates[best]), tails[best])
+    last = tails[-1]
+    status = Status.NO_THRESHOLD if last.status in (Status.OK, Status.NO_EVENTS) else last.status
+    return TiltedThreshold(math.nan, Estimate.of(math.nan, -math.inf, 0.0, status, last.method))

@@ -1,0 +1,54 @@
+"""Ties between a statistic and its threshold.
+
+Ties go to the upper tail. But 7/100 in float32 is not 0.07 in float64, so a value counts as tied
+when it falls short by no more than rounding. On a lattice, the rounding of a whole sum is allowed.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ldpjax import checks
+
+_SUM_ROUNDING = 64
+
+
+class Lattice(NamedTuple):
+    """Values are ``offset`` plus multiples of ``span``, give or take ``slack``; 0 without one."""
+
+    offset: float = 0.0
+    span: float = 0.0
+    slack: float = 0.0
+
+
+def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
+    """The lattice that a sample lies on, if any."""
+    values = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * np.abs(values).max(initial=0.0)
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
+    if not 2 <= len(starts) <= len(values) / 4:
+        return Lattice()
+    points = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+    steps = np.rint(np.diff(points) / np.diff(points).min()).sum()
+    span = (points[-1] - points[0]) / steps
+    index = (values - points[0]) / span
+    if np.abs(index - np.rint(index)).max() > min(0.01, slack / span):
+        return Lattice()
+    return Lattice(float(points[0]), float(span), min(slack, span / 100))
+
+
+def thresholds_of(threshold: Any) -> NDArray[np.float64]:
+    """Checked thresholds."""
+    (array,) = checks.broadcast(checks.numbers("threshold", threshold))
+    if np.isnan(array).any():
+        raise ValueError("threshold must not be NaN")
+    return array
+
+
+def cuts_of(thresholds: NDArray[np.float64], lattice: Lattice, dtype: Any) -> NDArray[np.float64]:
+    """For each threshold, the least value that counts as reaching it."""
+    size = np.abs(np.where(np.isfinite(thresholds), thresholds, 0.0))
+    return thresholds - np.maximum(2 * float(np.finfo(dtype).eps) * size, lattice.slack)
