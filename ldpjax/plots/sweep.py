@@ -49,7 +49,7 @@ def sweep(
             f"{dim} = {_literal(results[dim].values[i])}"
             for dim, i in zip(others, index, strict=True)
         )
-        look = {"marker": "o", "markersize": 4, "label": label} | style
+        look: dict[str, Any] = {"marker": "o", "markersize": 4, "label": label} | style
         if not estimate:
             ax.plot(at, line[name].values, **look)
             continue

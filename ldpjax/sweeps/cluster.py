@@ -39,6 +39,7 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
             processes=True,
             host="127.0.0.1",
             dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its status page: any port.
             memory_limit=0,  # Dask would kill a worker that outgrows an even share.
             silence_logs=logging.CRITICAL,
             env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # Or the first takes the whole GPU.

@@ -23,7 +23,7 @@ Outcome = Arrays | str
 
 
 def cell_key(seed: int, cell: Cell) -> jax.Array:
-    words = np.frombuffer(digest(seed, cell)[:8], "<u4")
+    words: Any = np.frombuffer(digest(seed, cell)[:8], "<u4")
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 

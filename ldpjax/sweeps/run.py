@@ -9,10 +9,9 @@ from __future__ import annotations
 import inspect
 import io
 import os
-import queue
 import warnings
-from collections.abc import Generator, Mapping
-from concurrent.futures import Executor, Future
+from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import closing
 from importlib.util import find_spec
 from numbers import Integral
@@ -23,16 +22,14 @@ import jax
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from ldpjax.sweeps.dispatch import check_executor, compute
 from ldpjax.sweeps.folder import RESULTS, Folder, Settings, function_name
 from ldpjax.sweeps.grid import Cell, Grid, Shard, describe, digest, share
-from ldpjax.sweeps.job import Function, Job, Outcome, failure
+from ldpjax.sweeps.job import Function, Job, Outcome
 from ldpjax.sweeps.merge import merge
 
 if TYPE_CHECKING:
     import xarray as xr
-
-MAX_IN_FLIGHT = 4096
-Outcomes = Generator[tuple[int, Outcome], None, None]
 
 
 class SweepWarning(UserWarning):
@@ -81,7 +78,8 @@ def sweep(
     axes = Grid.of(grid)
     cells = axes.cells()
     mine = share(cells, shard)
-    _check(fn, cells[0], seed, executor, version)
+    _check(fn, cells[0], seed, version)
+    check_executor(executor)
     job = Job(fn, int(seed), bool(jax.config.jax_enable_x64))  # type: ignore[attr-defined]
     settings = Settings(function_name(fn), version, job.seed, f"float{64 if job.float64 else 32}")
     folder = Folder(Path(out), settings, _source_hash(fn))
@@ -94,7 +92,7 @@ def sweep(
             "cell(s) are kept. If its results changed, set a new version and use another folder"
         )
     missing = {position: cells[position] for position in mine if position not in outcomes}
-    with _progress() as bar, closing(_compute(job, missing, executor)) as arriving:
+    with _progress() as bar, closing(compute(job, missing, executor)) as arriving:
         task = bar.add_task(settings.function, total=len(mine), completed=len(outcomes))
         for position, outcome in arriving:
             folder.save(cells[position], outcome)
@@ -114,13 +112,11 @@ def sweep(
     return dataset
 
 
-def _check(fn: Function, cell: Cell, seed: int, executor: object, version: str) -> None:
+def _check(fn: Function, cell: Cell, seed: int, version: str) -> None:
     if isinstance(seed, bool) or not isinstance(seed, Integral) or abs(int(seed)) >= 2**63:
         raise ValueError(f"seed must be a whole number that fits in 64 bits; got {seed!r}")
     if not isinstance(version, str):
         raise ValueError(f"version must be text; got {version!r}")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise ValueError(f"executor must be an Executor or a Dask Client; got {executor!r}")
     if not callable(fn):
         raise ValueError(f"fn must be a function; got {fn!r}")
     signature = inspect.signature(fn, follow_wrapped=False)
@@ -152,44 +148,3 @@ def _progress() -> Progress:
     shown = find_spec("ipywidgets") is not None if console.is_jupyter else console.is_terminal
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     return Progress(*columns, console=console, disable=not shown, redirect_stdout=False)
-
-
-def _compute(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
-    if executor is None:
-        yield from ((position, job(cell)) for position, cell in cells.items())
-    elif hasattr(executor, "get_executor"):
-        pool = executor.get_executor(pure=False)
-        try:
-            yield from _as_completed(job, cells, pool)
-        finally:
-            pool.shutdown(wait=False)
-    else:
-        yield from _as_completed(job, cells, executor)
-
-
-def _as_completed(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcomes:
-    """Outcomes as they arrive. Saving one comes before submitting more."""
-    waiting = list(reversed(cells))
-    flying: dict[Future[Outcome], int] = {}
-    landed: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
-    try:
-        while waiting or flying:
-            if waiting and landed.empty() and len(flying) < MAX_IN_FLIGHT:
-                position = waiting.pop()
-                try:
-                    future = executor.submit(job, cells[position])
-                except Exception as error:  # A broken pool: what is in flight may still land.
-                    yield position, failure(error)
-                else:
-                    flying[future] = position
-                    future.add_done_callback(landed.put)
-                continue
-            future = landed.get()
-            try:
-                outcome = future.result()
-            except Exception as error:
-                outcome = failure(error)
-            yield flying.pop(future), outcome
-    finally:
-        for future in flying:
-            future.cancel()

@@ -55,7 +55,7 @@ def read_study(path: Path) -> Study:
                 raise ValueError(f"{key} is missing; it is {_KEYS[key][1]}")
         Grid.of(entries["grid"])
         with jax.enable_x64(entries.get("float64", Study.float64)):
-            return Study(**entries | {"function": _function(entries["function"], path.parent)})
+            return Study(_function(entries.pop("function"), path.parent), **entries)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     except OSError as error:

@@ -15,7 +15,7 @@ from distributed import Client
 
 import ldpjax as ldp
 from ldpjax.cli.sweep import sweep as command
-from ldpjax.sweeps import SweepWarning
+from ldpjax.sweeps import SweepWarning, dispatch
 from ldpjax.sweeps.cluster import connect
 from ldpjax.sweeps.study import read_study
 
@@ -92,7 +92,10 @@ def test_a_local_cluster_survives_a_killed_worker(study, serial):
     xr.testing.assert_identical(results(study), serial)
 
 
-def test_a_running_cluster_gives_the_serial_result_and_compiles_once(study, serial, tmp_path):
+def test_a_running_cluster_gives_the_serial_result_and_compiles_once(
+    study, serial, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(dispatch, "MAX_IN_FLIGHT", 2)
     with connect(workers=1) as client:
         assert isinstance(client, Client)
         assert client.scheduler.address.startswith("tcp://127.0.0.1:")
@@ -116,6 +119,13 @@ def test_a_broken_pool_loses_nothing_finished(study, serial, x64):
         ldp.sweep(fn, GRID, out=out, executor=pool)
     xr.testing.assert_identical(ldp.sweep(fn, GRID, out=out), serial)
     assert noted(study, "calls") == [0, 1, 2, 3, 3, 4, 5]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_pool_that_would_hang_is_refused(study, serial):
+    pool = ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork"))
+    with pool, pytest.raises(ValueError, match="spawn"):
+        ldp.sweep(read_study(study).function, GRID, out=study.with_name("out"), executor=pool)
 
 
 @pytest.mark.parametrize("fault", ["write", "disk"])

@@ -15,7 +15,7 @@ import xarray as xr
 from scipy import stats
 
 import ldpjax as ldp
-from ldpjax.sweeps import SweepWarning, run
+from ldpjax.sweeps import SweepWarning, dispatch
 
 GRID = {"snr": [0, 1.5], "kind": ["a", "b", "c"]}
 CALLS, BROKEN = [], {}
@@ -198,7 +198,7 @@ def test_threads_keep_the_callers_precision(tmp_path, x64, monkeypatch):
     def tiny(key, i):
         return {"y": (jnp.asarray(1.0) + 2.0**-40 * i) - 1}
 
-    monkeypatch.setattr(run, "MAX_IN_FLIGHT", 3)
+    monkeypatch.setattr(dispatch, "MAX_IN_FLIGHT", 3)
     with ThreadPoolExecutor(2) as pool:
         found = ldp.sweep(tiny, {"i": range(10)}, out=tmp_path, executor=pool)
     assert found["y"].values.tolist() == [2.0**-40 * i for i in range(10)]

@@ -1,0 +1,102 @@
+"""Handing cells to an executor, and yielding each outcome as it arrives."""
+
+from __future__ import annotations
+
+import queue
+import warnings
+from collections.abc import Generator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from itertools import islice
+from typing import Any
+
+from ldpjax.sweeps.grid import Cell
+from ldpjax.sweeps.job import Job, Outcome, failure
+
+MAX_IN_FLIGHT = 4096
+Outcomes = Generator[tuple[int, Outcome], None, None]
+
+
+def check_executor(executor: object) -> None:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ValueError(f"executor must be an Executor or a Dask Client; got {executor!r}")
+    if isinstance(executor, ProcessPoolExecutor):
+        _refuse_deadlock(executor)
+
+
+def _refuse_deadlock(pool: Executor) -> None:
+    """A worker forked from a running JAX hangs. JAX's only public sign of it is a warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        pool.submit(int)
+    if any("fork" in str(each.message) and "JAX" in str(each.message) for each in caught):
+        raise ValueError(
+            "this pool forks its workers, which hang once JAX is running; use "
+            "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))"
+        )
+
+
+def compute(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
+    """Each cell's position and outcome. Closing the generator cancels what has not started."""
+    if executor is None:
+        return ((position, job(cell)) for position, cell in cells.items())
+    return (_on_dask if hasattr(executor, "gather") else _on_executor)(job, cells, executor)
+
+
+def _outcome(future: Any) -> Outcome:
+    try:
+        return future.result()
+    except Exception as error:
+        return failure(error)
+
+
+def _on_executor(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcomes:
+    waiting = list(reversed(cells))
+    flying: dict[Future[Outcome], int] = {}
+    landed: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+    try:
+        while waiting or flying:
+            if not waiting or not landed.empty() or len(flying) >= MAX_IN_FLIGHT:
+                future = landed.get()
+                yield flying.pop(future), _outcome(future)
+                continue
+            position = waiting.pop()
+            try:
+                future = executor.submit(job, cells[position])
+            except Exception as error:  # A broken pool: what is in flight may still land.
+                yield position, failure(error)
+            else:
+                flying[future] = position
+                future.add_done_callback(landed.put)
+    finally:
+        for future in flying:
+            future.cancel()
+
+
+def _on_dask(job: Job, cells: dict[int, Cell], client: Any) -> Outcomes:
+    """Dask's own interface moves cells in bulk, at under half the cost of its Executor."""
+    from distributed import as_completed
+
+    waiting = iter(cells)
+    flying: dict[Any, int] = {}
+    landed = as_completed(loop=client.loop)
+    try:
+        while True:
+            if 2 * len(flying) <= MAX_IN_FLIGHT and (more := list(islice(waiting, MAX_IN_FLIGHT))):
+                if client.status != "running":
+                    raise OSError("the Dask scheduler is gone; a rerun computes what is missing")
+                futures = client.map(job, [cells[i] for i in more], key="cell", pure=False)
+                flying.update(zip(futures, more, strict=True))
+                landed.update(futures)
+            if not flying:
+                return
+            batch = landed.next_batch()
+            try:
+                outcomes = client.gather(batch)
+            except Exception:
+                outcomes = map(_outcome, batch)
+            for future, outcome in zip(batch, outcomes, strict=True):
+                yield flying.pop(future), outcome
+                future.release()
+    finally:
+        for future in flying:
+            future.release()
