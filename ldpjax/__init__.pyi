@@ -5,6 +5,7 @@ from . import plots as plots
 from . import theory as theory
 from .analysis.comparison import compare as compare
 from .analysis.core import Analysis as Analysis
+from .analysis.model import analyze_model as analyze_model
 from .analysis.scores import analyze as analyze
 from .analysis.scores import analyze_statistics as analyze_statistics
 from .detectors import train as train
@@ -25,6 +26,7 @@ from .theory import Saddlepoint as Saddlepoint
 from .theory import analytic_lmgf as analytic_lmgf
 from .theory import chernoff_information as chernoff_information
 from .theory import chernoff_threshold as chernoff_threshold
+from .theory import composite_exponent as composite_exponent
 from .theory import empirical_lmgf as empirical_lmgf
 from .theory import error_exponent as error_exponent
 from .theory import log_tail as log_tail
@@ -34,5 +36,3 @@ from .theory import saddlepoint as saddlepoint
 from .theory import scaled_lmgf as scaled_lmgf
 from .theory import tail_threshold as tail_threshold
 from .theory import tradeoff as tradeoff
-from .theory import composite_exponent as composite_exponent
-from .analysis.model import analyze_model as analyze_model

@@ -98,9 +98,8 @@ def _scores_needed(a: Analysis, row: dict[str, Any], alpha: float, beta: float) 
         count = source.summary.count
         floor = source.log_upper(int(row["n"]), checks.side(side) * math.inf, side, CONFIDENCE)
         if math.log(target) < floor < 0 and count > 2 * ENOUGH_SAMPLES:
-            power = min(
-                math.log(count / ENOUGH_SAMPLES) * math.log(target) / floor, -math.log(target)
-            )
+            power = math.log(count / ENOUGH_SAMPLES) * math.log(target) / floor
+            power = -math.log(target) if row["n"] == 1 else min(power, -math.log(target))
             needed[name] = float(
                 f"{max(ENOUGH_SAMPLES * math.exp(min(power, 700)), 2 * count):.0e}"
             )

@@ -65,7 +65,7 @@ def memory_length(variances: Floats, rows: int) -> int | None:
     noise = np.sqrt(lengths / rows)
     for j in range(variances.size - 1):
         change = np.abs(slopes[j + 1 :] - slopes[j])
-        allowed = 0.02 + noise[j + 1 :] * np.where(np.arange(change.size) < 2, 2.0, 4.5)
+        allowed = 0.02 + noise[j + 1 :] * np.where(np.arange(change.size) < 2, 2.0, 7.0)
         if slopes[j] > 0 and np.all(change <= allowed * slopes[j]):
             # The test shows only that what remains is hidden by noise, so go one step further.
             return int(lengths[j + 1]) if slopes[j + 1] > 0 else int(lengths[j])

@@ -81,7 +81,7 @@ class Points(NamedTuple):
         mass = sums[0][crowded]
         mean, second, third = (s[crowded] / mass for s in sums[1:])
         left, right, share = two_point_rule(
-            mean, second - mean**2, third - 3 * mean * second + 2 * mean**3
+            mean, np.maximum(second - mean**2, 1e-15), third - 3 * mean * second + 2 * mean**3
         )
         nodes = low[crowded] + width[crowded] * np.clip([left, right], 0, 1)
         intact = np.repeat(~crowded, sizes)

@@ -4,8 +4,9 @@ Among all weightings of the scores that a likelihood-ratio test would not reject
 a probability furthest gives its confidence limit. To first order the probability depends on the
 weights through the mean of each point's influence g, and the extreme weightings are then
 wⱼ ∝ 1/(a − gⱼ). Recomputing the probability under them carries skewness and the nonlinearity in n,
-which a standard error does not. One extra score is counted at the far end, as the exact binomial
-interval does, since a sample that happens to lack large scores looks more precise than it is.
+which a standard error does not. As in the exact binomial interval, the upper limit counts one more
+score at the top, since a sample that happens to lack large scores looks more precise than it is, and
+the lower limit moves the top score to the bottom, since it may be a fluke.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ def extreme_weights(counts: Floats, influence: Floats, confidence: float, direct
     """The plausible weights that most raise (+1) or lower (−1) the mean of an increasing influence."""
     counts = counts.copy()
     counts[-1 if direction > 0 else 0] += 1
+    if direction < 0:
+        counts[-1] = max(counts[-1] - 1, 1e-6 * counts[-1])
     total = counts.sum()
     weights = counts / total
     lag = influence.max() - influence if direction > 0 else influence - influence.min()

@@ -5,8 +5,8 @@ leaves out what crosses the joins, a bias of order 1/L. Two lengths cancel it:
 
     Λₙ ≈ Λ_L + (n − L)(Λ_L − Λ_b)/(L − b), with b = L/2.
 
-So the tail is computed for independent blocks, with all the checks that independent scores get, at
-the threshold that lies as many deviates out under their law as γ does under Λₙ. Long blocks have
+So the tail is computed for independent blocks, with all the checks that independent scores get, and
+its normal deviate is multiplied by √(Iₙ/I_blocks), the two rate functions at γ. Long blocks have
 little bias but few effective samples, so each question takes the longest that it can afford. What
 the two lengths miss of the variance of the sum is put back, and also widens the interval.
 """
@@ -31,7 +31,7 @@ from ldpjax.estimation.sources import (
     oriented,
 )
 from ldpjax.estimation.summary import Summary
-from ldpjax.estimation.tail import Table, Tail, Verdict
+from ldpjax.estimation.tail import ENOUGH_SAMPLES, UNSTRETCHED, Stretch, Table, Tail, Verdict
 from ldpjax.results import Status
 from ldpjax.theory.convolution import Floats
 
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 _FEWEST_BLOCKS = 8
 _COMFORTABLE_SAMPLES = 100.0
 _LARGEST_VARIANCE_GAP = 0.3
+_SHORT = 32
 _LONG = 2**12
 """This many blocks stand for the limit of large n."""
 
@@ -50,8 +51,8 @@ class _Plan(NamedTuple):
 
     tail: Tail
     blocks: int
+    length: int
     threshold: float
-    slack: float
 
 
 class Series(Independent):
@@ -133,59 +134,57 @@ class Series(Independent):
         weights = counts / counts.sum()
         return Table.of((values - weights @ values) * length, weights, tilts)
 
-    def _affordable(self, n: int, length: int, excess: float, sign: int) -> float:
-        """Roughly the effective samples that blocks of this length leave at this threshold."""
-        table = self._table(length, sign, length)
-        spread = math.sqrt(self._variance(length) * n / length / self._sum_variance(n))
-        tilt = np.interp(max(excess, 0) * length * spread, table.means, table.tilts)
-        once, twice = np.interp([tilt, 2 * tilt], table.tilts, table.log_mgf, right=np.inf)
-        return self._independent_blocks(length) * math.exp(2 * once - twice)
+    def _lengths(self, n: int) -> list[int]:
+        """The block lengths that can stand for n rows, longest first."""
+        lengths = [n] if n <= self._longest else []
+        if (self.memory or lengths) and self._sum_variance(n) > 0:
+            # Short blocks should divide n. Long ones come from a ladder, and serve many n.
+            most = min(self.memory or n, n // 2)
+            ladder = {base << j for base in (1, 3) for j in range(most.bit_length())}
+            fitted = {round(n / k) for k in (2, 3, 4, 5, 6, 8) if n / k <= _SHORT}
+            for length in sorted(fitted | {k for k in ladder if k > _SHORT or 8 * k < n})[::-1]:
+                if 0 < length <= most and abs(self._missing(n, length)) <= _LARGEST_VARIANCE_GAP:
+                    lengths.append(length)
+        return [length for length in lengths if length == n or self._variance(length) > 0]
+
+    def _missing(self, n: int, length: int) -> float:
+        """The log of the share of the sum's variance that the two-length formula gives."""
+        return math.log(max(self._sum_variance(n, length) / self._sum_variance(n), 1e-9))
 
     def _plan(self, n: int, threshold: float, sign: int) -> _Plan | None:
         """``threshold`` is oriented, so that the event is always an upper tail."""
-        excess = threshold - sign * self._mean
-        most = min(self.memory or self._longest, n // 2)
-        ladder = sorted(
-            {base << j for base in (1, 3) for j in range(most.bit_length())}, reverse=True
-        )
-        lengths = [n] if n <= min(self._longest, 2 * (self.memory or n)) else []
-        if (self.memory or n <= self._longest) and self._sum_variance(n) > 0:
-            for length in (length for length in ladder if length <= most):
-                ratio = self._sum_variance(n, length) / self._sum_variance(n)
-                if ratio > 0 and abs(math.log(ratio)) <= _LARGEST_VARIANCE_GAP:
-                    lengths.append(length)
-        lengths = [length for length in lengths if self._variance(length) > 0]
-        if not lengths:
-            return None
-        length = next(
-            (k for k in lengths if self._affordable(n, k, excess, sign) >= _COMFORTABLE_SAMPLES),
-            None,
-        )
-        if length is None:
-            # Shorter blocks are worth their bias only if they bring more samples.
-            samples = [self._affordable(n, k, excess, sign) for k in lengths]
-            length = next(
-                k for k, s in zip(lengths, samples, strict=True) if s >= 0.8 * max(samples)
-            )
-            length = lengths[-1] if max(samples) < 5 else length
-        if length == n:
-            return _Plan(self._blocks(n, sign, False), 1, threshold, 0.0)
-        return self._as_blocks(n, length, threshold, sign)
+        plans, samples = [], []
+        # Counting whole windows assumes least, but wastes rows once they are many memories long.
+        for length in self._lengths(n):
+            if length == n > 4 * (self.memory or n):
+                continue
+            plan = self._as_blocks(n, length, threshold, sign)
+            plans.append(plan)
+            samples.append(plan.tail.support(plan.blocks, plan.threshold))
+            if samples[-1] >= (_COMFORTABLE_SAMPLES if plan.blocks > 1 else ENOUGH_SAMPLES):
+                return plan
+        if not plans or max(samples) < 5:
+            return plans[-1] if plans else None
+        # Shorter blocks are worth their bias only if they bring more samples.
+        return next(p for p, s in zip(plans, samples, strict=True) if s >= 0.8 * max(samples))
 
     def _as_blocks(self, n: int, length: int, threshold: float, sign: int) -> _Plan:
-        blocks, tail = round(n / length), self._blocks(length, sign, True)
-        if math.isinf(threshold):
-            return _Plan(tail, blocks, threshold, 0.0)
+        blocks = round(n / length)
+        uneven = blocks * length != n
         offset, span = self.lattice(n)
-        if span:  # Halfway between lattice values, the staircase and its smooth version agree.
+        if span and uneven and math.isfinite(threshold):
+            # Halfway between lattice values, the staircase and its smooth version agree.
             steps = round((threshold - sign * offset) / span, 6)
             threshold = sign * offset + span * (
                 math.ceil(steps) - 0.5 if sign > 0 else math.floor(steps) + 0.5
             )
-        variance = self._sum_variance(n)
-        missing = math.sqrt(variance / self._sum_variance(n, length))
-        total = n * (threshold - sign * self._mean)
+        return _Plan(self._blocks(length, sign, uneven and span > 0), blocks, length, threshold)
 
+    def _stretch(self, n: int, plan: _Plan, sign: int) -> Stretch:
+        """How many deviates out the threshold lies under Λₙ, for each under independent blocks."""
+        if plan.blocks == 1:
+            return UNSTRETCHED
+        length, missing = plan.length, self._missing(n, plan.length)
         full, half = self._table(length, sign, length), self._table(length // 2, sign, length)
         joins = (n - length) / (length - length // 2)
         whole = Table(
@@ -195,14 +194,17 @@ class Series(Independent):
         zero, rising = int(np.searchsorted(full.tilts, 0.0)), np.diff(whole.means) > 0
         stop = zero + 1 + int(np.append(rising[zero:], False).argmin())
         start = zero - int(np.append(rising[:zero][::-1], False).argmin())
-        matched = np.interp(whole.deviates / math.sqrt(blocks), full.deviates, full.means) / length
-        by_variance = math.sqrt(self._variance(length) / blocks / variance) / length
-        means = whole.means[start:stop] * missing
-        moved = by_variance * total
-        # Beyond the table, the correction for the shape of the law is held, not extended.
-        reshaped = float(np.interp(total, means, matched[start:stop] - by_variance * means))
-        slack = abs(moved * math.log(missing)) / 2 + abs(reshaped) / 4
-        return _Plan(tail, blocks, tail.mean + moved + reshaped, slack)
+        kept = np.r_[start:zero, zero + 1 : stop]
+        means = whole.means[kept] / n
+        apart = np.interp(means * length, full.means, full.deviates) * math.sqrt(plan.blocks)
+        by_variance = (
+            math.sqrt(self._variance(length) / plan.blocks / self._sum_variance(n)) * n / length
+        )
+        factor = by_variance
+        if kept.size:
+            factors = whole.deviates[kept] / apart * math.exp(missing / 2)
+            factor = float(np.interp(plan.threshold - sign * self._mean, means, factors))
+        return Stretch(factor, abs(missing) / 4 + abs(math.log(factor / by_variance)) / 3)
 
     def assess(
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
@@ -212,17 +214,10 @@ class Series(Independent):
         plan = self._plan(n, sign * threshold, sign)
         if plan is None:
             return Verdict(math.nan, -math.inf, 0.0, Status.DEPENDENT_ROWS, "blocks")
-        if plan.threshold > sign * self.bounds[sign > 0] and plan.blocks > 1:
-            plan = plan._replace(
-                threshold=sign * self.bounds[sign > 0], slack=max(plan.slack, 1e-3 * self._std)
-            )
-        found = plan.tail.assess(plan.blocks, plan.threshold, confidence, plan.slack, lower)
-        short = found.status in (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
-        if (
-            short
-            and self.side(sign).assess(n, sign * threshold, confidence, lower=False).status
-            == Status.OK
-        ):
+        stretch = self._stretch(n, plan, sign)
+        found = plan.tail.assess(plan.blocks, plan.threshold, confidence, lower, stretch)
+        short = lower and found.status in (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
+        if short and self.side(sign).support(n, sign * threshold) >= ENOUGH_SAMPLES:
             found = found._replace(status=Status.DEPENDENT_ROWS)
         return found._replace(method="blocks")
 
@@ -235,7 +230,10 @@ class Series(Independent):
         if plan is None:
             return Verdict(0.0, math.nan, math.nan, Status.DEPENDENT_ROWS)
         *rates, status, _ = plan.tail.exponent(plan.threshold, confidence)
-        plugin, lower, upper = np.array(rates) * plan.blocks / n
+        factor, doubt = self._stretch(n, plan, sign)
+        plugin, lower, upper = (
+            np.array(rates) * plan.blocks / n * factor**2 * np.exp([0, -2 * doubt, 2 * doubt])
+        )
         return Verdict(plugin, lower, upper, Status.HEAVY_TAIL if self.side(sign).heavy else status)
 
     def mean_limit(self, sign: int, confidence: float) -> float:

@@ -17,7 +17,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, ndtri_exp
 
 from ldpjax.estimation.extremes import Unseen, fit_unseen
 from ldpjax.estimation.points import Lattice, Points
@@ -44,6 +44,25 @@ class Verdict(NamedTuple):
     upper: float
     status: Status
     method: str = "convolution"
+
+
+class Stretch(NamedTuple):
+    """A factor on a probability's normal deviate, and by how much its log may be off."""
+
+    factor: float = 1.0
+    doubt: float = 0.0
+
+    def apply(self, log_p: float, direction: int) -> float:
+        """The corrected probability, with the doubt taken upward (+1), downward (−1) or not at all."""
+        if self == UNSTRETCHED:
+            return log_p
+        deviate = ndtri_exp(log_p)
+        return float(
+            log_ndtr(deviate * self.factor * np.exp(direction * np.sign(deviate) * self.doubt))
+        )
+
+
+UNSTRETCHED = Stretch()
 
 
 class Table(NamedTuple):
@@ -101,10 +120,10 @@ class Tail:
         # Standard units, reached without rounding: a score is the origin, a power of two the unit.
         self._origin = points.quantile(0.5)
         self._unit = math.ldexp(1.0, math.frexp(self.std)[1])
-        self._points = Points((points.values - self._origin) / self._unit, points.counts)
+        self._points = Points.of((points.values - self._origin) / self._unit, points.counts)
         self._x, self._counts = self._points.thinned(_FINENESS)
         self._weights = self._counts / self.samples
-        self._span = lattice.span / self._unit if self._x.size == points.values.size else 0.0
+        self._span = lattice.span / self._unit if self._x.size == self._points.values.size else 0.0
         self._headroom = (ceiling - points.values[-1]) / self._unit
         self.largest = float(points.values[-1])
         self._last_supported = functools.cache(self._find_last_supported)
@@ -181,10 +200,15 @@ class Tail:
     def _support(self, found: SumTail | None) -> float:
         return effective_samples(self._counts, found.influence) if found else 0.0
 
+    def _rests_on_one(self, n: int, found: SumTail) -> bool:
+        """Whether the largest score takes part in most of the ways to reach the threshold."""
+        total = self._counts @ found.influence
+        return n * (found.influence[-1] / total - 1 / self.samples) > 0.5
+
     @property
     def _needed_for_a_bound(self) -> float:
-        """A small sample still bounds the tail near its mean, where half of it is in play."""
-        return min(ENOUGH_SAMPLES, self.samples / 2)
+        """A small sample still bounds the tail near its mean, where a fifth of it is in play."""
+        return min(ENOUGH_SAMPLES, max(self.samples / 5, 1.5))
 
     def _find_last_supported(self, n: int, confidence: float) -> float:
         """The upper limit at the furthest threshold that has enough effective samples."""
@@ -214,19 +238,27 @@ class Tail:
         moved = self._sum(extreme_weights(counts, found.influence, confidence, 1), n, total, x)
         return moved.log_p if moved else 0.0
 
-    def _counted(self, total: float, slack: float, confidence: float) -> Verdict:
+    def _counted(self, total: float, confidence: float) -> Verdict:
         """One observation: an exact binomial interval, which needs no assumption about the tail."""
         values, counts = self._points
-        few, count, many = (
-            counts[np.searchsorted(values, total + s) :].sum() for s in (slack, 0, -slack)
-        )
-        lower, upper = binomial_interval([few, many], self.samples, confidence)
-        plugin = min(math.log(count / self.samples), 0.0) if count else -math.inf
+        count = min(counts[np.searchsorted(values, total) :].sum(), self.samples)
+        lower, upper = binomial_interval(count, self.samples, confidence)
+        if not count:
+            return Verdict(-math.inf, lower, upper, Status.BEYOND_DATA, "count")
         status = Status.OK if count >= ENOUGH_SAMPLES else Status.TOO_FEW_SAMPLES
-        return Verdict(plugin, lower[0], upper[1], status if count else Status.BEYOND_DATA, "count")
+        return Verdict(math.log(count / self.samples), lower, upper, status, "count")
+
+    def support(self, n: int, threshold: float) -> float:
+        """The effective number of scores that the event rests on."""
+        return self._support(self._plugin(n, self._total(n, threshold)))
 
     def assess(
-        self, n: int, threshold: float, confidence: float, slack: float = 0.0, lower: bool = True
+        self,
+        n: int,
+        threshold: float,
+        confidence: float,
+        lower: bool = True,
+        stretch: Stretch = UNSTRETCHED,
     ) -> Verdict:
         """The tail of the mean of n scores.
 
@@ -234,43 +266,42 @@ class Tail:
             n: The number of scores.
             threshold: γ.
             confidence: The two-sided level of the limits.
-            slack: Doubt about the threshold itself, which widens the limits.
             lower: Whether the lower limit is wanted.
+            stretch: A correction for scores that are not quite independent, if n > 1.
         """
-        total, slack = self._total(n, threshold), n * slack / self._unit
-        if total > n * (self._x[-1] + self._headroom) + slack:
+        total = self._total(n, threshold)
+        if total > n * (self._x[-1] + self._headroom):
             return Verdict(-math.inf, -math.inf, -math.inf, Status.OK, "range")
         if n == 1:
-            return self._counted(total, slack, confidence)
+            return self._counted(total, confidence)
         found = self._plugin(n, total)
         if found is None:
             return Verdict(math.nan, -math.inf, 0.0, Status.NOT_CONVERGED)
-        support, jump = self._support(found), self._log_jump(n, total - slack)
+        support, jump = self._support(found), self._log_jump(n, total)
         if support >= self._needed_for_a_bound:
-            seen = self._limit(n, total - slack, found, confidence, 1)
+            seen = stretch.apply(self._limit(n, total, found, confidence, 1), 1)
         else:
-            seen = self._last_supported(n, confidence)
+            seen = stretch.apply(self._last_supported(n, confidence), 1)
         upper = float(np.logaddexp(seen, jump))
 
         if found.log_p == -math.inf:
             status = Status.BEYOND_DATA
         elif jump > seen + (0 if self.heavy else _JUMP_DOMINATES):
             status = Status.HEAVY_TAIL if math.isinf(self._ceiling) else Status.TOO_FEW_SAMPLES
-        elif support < ENOUGH_SAMPLES:
+        elif support < ENOUGH_SAMPLES or (self.heavy and self._rests_on_one(n, found)):
             status = Status.HEAVY_TAIL if self.heavy else Status.TOO_FEW_SAMPLES
         else:
             status = Status.OK
 
-        # Whatever the tail, m scores in a row stayed within the range seen.
-        if total - slack > n * self._x[-1]:
+        if found.log_p == -math.inf:  # Whatever the tail, m scores in a row stayed within range.
             log_within = n * math.log((1 - confidence) / 2) / self.samples
             upper = min(upper, math.log(-math.expm1(log_within)))
         if status != Status.OK and math.isfinite(self._ceiling):
-            upper = min(upper, self._range_limit(n, total - slack, confidence))
+            upper = min(upper, stretch.apply(self._range_limit(n, total, confidence), 1))
         least = -math.inf
         if lower and status == Status.OK:
-            least = self._limit(n, total + slack, found, confidence, -1)
-        return Verdict(found.log_p, least, min(upper, 0.0), status)
+            least = stretch.apply(self._limit(n, total, found, confidence, -1), -1)
+        return Verdict(stretch.apply(found.log_p, 0), least, min(upper, 0.0), status)
 
     def mean_limit(self, confidence: float) -> float:
         """The upper confidence limit of the mean, below which no n brings the tail down."""

@@ -104,9 +104,10 @@ def _power(cells: NDArray[np.int64], mass: Floats, size: int, copies: int) -> Fl
 def _smeared(mass: Floats, positions: Floats, step: float, t: float, needed: Floats) -> Floats:
     """The untilted mass beyond each needed sum, with every cell's mass spread across it."""
     edges = np.append(positions, positions[-1] + step) - step / 2
-    return np.interp(needed, edges, _beyond(positions, mass, t, needed[-1] - step)) * math.exp(
-        t * step
-    )
+    beyond = _beyond(positions, mass, t, needed[-1] - step) * math.exp(t * step)
+    if t * step < 0.1:
+        return np.interp(needed, edges, beyond)
+    return np.exp(np.interp(needed, edges, np.log(np.maximum(beyond, 1e-20 * beyond[0]))))
 
 
 def _from_low_frequencies(
