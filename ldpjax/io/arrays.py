@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ldpjax.io.table import CHUNK, Coded, Column, Floats, Table
 
-MAX_COLUMNS = 1_000
+MAX_COLUMNS = 10_000
 File = Path | io.BytesIO
 Loader = Callable[[], NDArray[Any]]
 

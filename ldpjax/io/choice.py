@@ -34,6 +34,8 @@ def choose_score(table: Table, spec: str | None, taken: Collection[Column | None
     """Find the score among the columns that are not ``taken`` as labels or groups."""
     if spec is None:
         free = [column for column in table.columns if column not in taken]
+        if table.columns[-1].name and not table.columns[0].name:  # The index of pandas or R.
+            free = [column for column in free if column is not table.columns[0]]
         named = [column for column in table.named(*SCORE_HEADERS) if column in free]
         found = named or [column for column in free if column.numeric] or free
         if len(found) == 1:

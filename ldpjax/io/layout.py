@@ -20,7 +20,8 @@ COMMENT = re.compile(r"^#+(?: |$)", re.MULTILINE)
 _NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _ONLY_DECIMAL_COMMA = re.compile(r"^[-−]0,|^[-+−]?,|,0\d|\de", re.IGNORECASE)
-_DAMAGED = re.compile(r"^\W*\d\S*( \w{1,2})?$|^#[A-Z/0]+[!?]$|^\w+ [-+−]?\d*[.,]\d+$")
+_DAMAGED = re.compile(r"^\W*\d\S*( \w{1,2})?$|^#[A-Z/0]+[!?]$|^\W{1,2}$")
+_HOLDS_SCORE = re.compile(r"(^|[\s,;|])[-+−]?\d*[.,]\d+($|[\s,;|])")
 
 
 class Layout(NamedTuple):
@@ -56,7 +57,7 @@ def find_layout(name: str, lines: Sequence[str], known: Collection[str], single:
                 return column
             raise ValueError(
                 f"{name}, line {layout.start + 1}: {body[0]!r} may be one number or two columns; "
-                "write decimal points, add a header, or choose a column with --score"
+                "write decimal points, or give two columns a header"
             )
     return layout
 
@@ -86,6 +87,9 @@ def _arrange(
         cells = [cell for cell, number in zip(line.cells, numeric, strict=False) if number]
         if line.cells == ["", *map(str, range(width - 1))]:  # pandas, for unnamed columns
             return True
+        for cell, column, number in zip(line.cells, filled, numeric, strict=False):
+            if not number and column.count(cell) > 1 and fold(cell) not in names:
+                return False  # A label, in a row whose score is damaged.
         return fits(line) and sum(map(_is_word, cells)) > sum(map(_is_number, cells))
 
     def is_row(line: _Line) -> bool:
@@ -114,7 +118,17 @@ def _arrange(
         # A column of labels has a header if its first cell is the only one of its kind.
         kinds = Counter(map(fold, columns[-1]))
         header = lines[0] if kinds[fold(columns[-1][0])] == 1 and len(kinds) > 2 else None
-    start = header.number + 1 if header else lines[first].number if lines[first:] else len(text)
+    if header:
+        start = header.number + 1
+    else:  # Without a header to end them, titles stop at a line that may hold a score or names.
+        doubtful = (
+            line.number
+            for line in lines[:first]
+            if not line.comment
+            and (_HOLDS_SCORE.search(text[line.number]) or (delimiter == "," and line.cells[1:]))
+            and (len(line.cells) != width or width == 1)
+        )
+        start = next(doubtful, lines[first].number if lines[first:] else len(text))
     headers = [*(header.cells if header else []), *[""] * width][:width]
     notes = [
         f"Line {line.number + 1} of {name} was taken for a title: {text[line.number][:60]!r}."
@@ -135,7 +149,7 @@ def _arrange(
 def _split(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
         line = " ".join(line.split())
-    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     return [cell.strip() for cell in cells] or [""]
 
 

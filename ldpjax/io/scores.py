@@ -89,7 +89,7 @@ def read_scores(
         )
     known = [*SCORE_HEADERS, *LABEL_HEADERS, *(score or "").split(","), label or "", group or ""]
     known = [header for header in known if header and not header.isdigit()]
-    single = (len(files) == 2 or labels is not None) and not (score or "").isdigit() and not group
+    single = (len(files) == 2 or labels is not None) and score in (None, "1") and not group
     tables = [open_table(file, known, single) for file in files]
     if len(tables) == 2:
         classes = _from_two_files(tables, score, group, drop_missing)

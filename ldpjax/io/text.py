@@ -19,6 +19,8 @@ from ldpjax.io.layout import COMMENT, find_layout, is_blank
 from ldpjax.io.table import Table, fold
 
 SAMPLE_LINES = 300
+MAX_LINE = 100_000
+_ONE_A_LINE = "write one observation a line"
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
@@ -28,9 +30,14 @@ def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> T
     del data
     if "\0" in text[:4096] or text.startswith("\\x80"):
         raise ValueError(f"{name} is not text, gzip, Parquet, .npy, .npz or .mat; save it as one")
-    sample = text[: 1 << 20].split("\n", SAMPLE_LINES)
-    whole = len(text) <= 1 << 20 and len(sample) <= SAMPLE_LINES
-    layout = find_layout(name, sample if whole else sample[:-1], known, single)
+    opening = text[: 1 << 20]
+    count = SAMPLE_LINES + re.findall(r"\A(?:#.*\n|\n)*", opening)[0].count("\n")
+    sample = opening.split("\n", count)
+    whole = len(opening) == len(text) and len(sample) <= count
+    lines = sample if whole else sample[:-1] or sample
+    if max(map(len, lines)) > MAX_LINE:
+        raise ValueError(f"{name} has a line of over {MAX_LINE:,} characters; {_ONE_A_LINE}")
+    layout = find_layout(name, lines, known, single)
     delimiter, width = layout.delimiter, len(layout.headers)
     body = _tidy(text[sum(len(line) + 1 for line in sample[: layout.start]) :], delimiter, width)
     del text
@@ -81,6 +88,8 @@ def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> T
     last = [fold(column[-1].as_py()) for column in cells.columns] if len(cells) else [""]
     if last[0].rstrip(":") in _SUMMARIES:
         raise ValueError(f"{place(len(cells) - 1)}: {last[0]!r} is not an observation; delete it")
+    if len(cells) == 1 and width > 1 and not any(layout.headers):
+        raise ValueError(f"{place(0)} is the only row; {_ONE_A_LINE}")
     columns = [
         text_column(header, column, numeric, place, delimiter)
         for header, column, numeric in zip(

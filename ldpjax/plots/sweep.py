@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from itertools import cycle
+from typing import Any
 
 import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
 
-from ldpjax.results import LOG_10
-
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.axes import Axes
+from ldpjax.plots.probabilities import estimates
+from ldpjax.plots.style import COLOURS, axes
 
 MAX_LINES = 40
 
 
-def sweep(
-    results: xr.Dataset, name: str, x: str | None = None, *, ax: Axes | None = None, **style: Any
-) -> Axes:
+def sweep(results: xr.Dataset, name: str, ax: Axes | None = None, *, x: str | None = None) -> Axes:
     """Draw the result ``name`` against the axis ``x``, by default the last.
 
-    An Estimate is drawn as log10 of the probability, with its interval. Where it was withheld, a
-    triangle marks its upper bound. Choose the lines with ``results.sel(...)``; ``style`` goes to
-    ``Axes.plot``.
+    An Estimate is drawn with its interval, or as a bound where it was withheld. Choose the lines
+    with ``results.sel(...)``.
     """
-    import matplotlib.pyplot as plt
-    from matplotlib.ticker import MaxNLocator
-
     estimate = f"{name}_log_upper" in results
     if not estimate and name not in results.data_vars:
         raise ValueError(f"no result {name!r}; there are {', '.join(map(str, results.data_vars))}")
@@ -38,35 +32,22 @@ def sweep(
     others = {dim: values.sizes[dim] for dim in dims if dim != x}
     if (lines := np.prod(list(others.values()))) > MAX_LINES:
         raise ValueError(f"{lines:,} lines are over {MAX_LINES}; choose some with results.sel(...)")
-    if x in results.coords and results[x].dtype.kind in "iuf":
-        results = results.sortby(x)
-    ax = ax or plt.subplots(layout="constrained")[1]
-    at = [_literal(v) if isinstance(v, str) else v for v in results[x].values.tolist()]
-    bounded = False
-    for index in np.ndindex(*others.values()):
-        line = results.isel(dict(zip(others, index, strict=True)))
-        label = ", ".join(
-            f"{dim} = {_literal(results[dim].values[i])}"
-            for dim, i in zip(others, index, strict=True)
-        )
-        look: dict[str, Any] = {"marker": "o", "markersize": 4, "label": label} | style
-        if not estimate:
-            ax.plot(at, line[name].values, **look)
-            continue
-        p, lower, upper = (line[f"{name}_log_{f}"].values / LOG_10 for f in ("p", "lower", "upper"))
-        color = ax.plot(at, p, **look)[0].get_color()
-        ax.vlines(at, lower, upper, color=color, alpha=0.5, linewidth=2)
-        bounds = np.where(np.isnan(p), upper, np.nan)
-        ax.plot(at, bounds, "v", color=color, markerfacecolor="none")
-        bounded |= bool(np.isfinite(bounds).any())
-    if bounded:
-        ax.plot([], [], "v", color="gray", markerfacecolor="none", label="upper bound only")
-    if estimate:
-        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
-        ax.yaxis.set_major_formatter(lambda power, _: f"$10^{{{power:g}}}$")
+    if results[x].dtype.kind in "iuf":
+        results = results.sortby(results[x])
+    else:
+        results = results.assign_coords({x: list(map(_literal, results[x].values))})
+    ax = axes(ax)
+    for index, colour in zip(np.ndindex(*others.values()), cycle(COLOURS)):
+        where = dict(zip(others, index, strict=True))
+        line = results.isel(where)
+        label = ", ".join(f"{d} = {_literal(results[d].values[i])}" for d, i in where.items())
+        if estimate:
+            estimates(line, name, ax, x=x, label=label, colour=colour)
+        else:
+            ax.plot(line[x].values, line[name].values, "o-", color=colour, ms=3.5, label=label)
     ax.set(xlabel=x, ylabel=_literal(name))
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend()
+    if others:
+        ax.legend(frameon=False)
     return ax
 
 

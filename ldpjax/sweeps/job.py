@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ldpjax.analysis.datasets import columns
 from ldpjax.results import Estimate, Status
 from ldpjax.sweeps.grid import RESERVED, Cell, digest
 
@@ -88,12 +89,7 @@ def _flatten(results: Mapping[str, Any], cell: Cell) -> Arrays:
 def _parts(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Estimate):
         return {name: value}
-    logs = ("log_p", "log_lower", "log_upper", "log_plugin")
-    status = np.vectorize(lambda status: status.name, otypes=[object])
-    return {f"{name}_{field}": getattr(value, field) for field in logs} | {
-        f"{name}_status": np.asarray(status(np.array(value.status, object)), str),
-        f"{name}_method": value.method,
-    }
+    return columns(name, value) | {f"{name}_method": value.method}
 
 
 def _storable(name: str, value: Any) -> NDArray[Any]:

@@ -93,7 +93,7 @@ def test_nothing_is_unpickled():
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.ones((2, 2000)), r"shape \(2, 2000\)"),
+        (np.ones((2, 20000)), r"shape \(2, 20000\)"),
         (np.ones(3, complex), "not real numbers"),
         (np.ones(0), "holds no rows"),
         (np.array([1, np.nan]), "a.npy, row 2: the score is missing"),

@@ -67,12 +67,20 @@ def test_saved_forms_agree(save, kind):
         "a -1.25\nb 0.05\nc 2\n",
         "a;-1,25\nb;0,05\nc;2,0\n",
         "-1.25,\n0.05,\n2,\n",
+        "# a long preamble\n" * 400 + "-1.25\n0.05\n2\n",
+        ",0\n0,-1.25\n1,0.05\n2,2\n",
         ",score\n0,-1.25\n1,0.05\n2,2\n",
     ],
+    ids=lambda text: text[:30],
 )
 def test_one_file_a_class(save, text):
     read = read_scores(save(text), save("1\n2\n3\n4\n", "b"))
     assert (read.scores0.tolist(), read.scores1.tolist()) == (H0, [1, 2, 3, 4])
+
+
+def test_naming_the_only_column_keeps_its_decimal_commas(save):
+    path = save("-1,25\n0,05\n2,0\n")
+    assert read_scores(path, path, score=1).scores0.tolist() == H0
 
 
 def test_every_digit_survives(save):
@@ -102,6 +110,12 @@ def test_every_digit_survives(save):
         ("id;s\na;999\nb;1.234\n", "line 3: '1.234' may have a decimal mark or a thousands"),
         ("id;s\na;0,5\nb;1.234\nc;0,7\n", "line 3: '1.234'"),
         ("time,x\n0.1,0.5\n0.2,0.3\n", "which column .* is the score.*--score"),
+        ("a x error\nb x 0.6\nc x 0.7\nd y 0.1\n", "line 1: 'error' is not a number"),
+        ("?\n0.6\n0.7\n", r"line 1: '\?' is not a number"),
+        ("a 0.5\nb x 0.6\nc y 0.7\n", r"line 1: 2 cell\(s\)"),
+        ("0.5 # first\n0.7\n0.8\n", "line 1: '0.5 # first' is not a number"),
+        ("id,s\na,0,5\nb,0,7\n", r"line 1: 2 cell\(s\) where other rows have 3"),
+        ("[0.5, 0.6, 0.7]", "line 1 is the only row"),
         ("", "holds no rows"),
         ("id,score\n", "holds no rows"),
         (b"\x80\x04\x95\x00\x00", "is not text"),

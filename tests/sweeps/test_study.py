@@ -89,7 +89,7 @@ def test_the_plot_shows_bounds_as_bounds():
     assert ldp.plots.sweep(found, "miss", ax=left) is left
     np.testing.assert_allclose(left.lines[0].get_xydata(), [[1, -500], [2, -1000], [3, np.nan]])
     np.testing.assert_allclose(left.lines[1].get_ydata(), [np.nan, np.nan, -1499])
-    ldp.plots.sweep(found, "y", "kind", ax=right)
+    ldp.plots.sweep(found, "y", right, x="kind")
     assert [line.get_label() for line in right.lines] == ["n = 3", "n = 1", "n = 2"]
     figure.canvas.draw()
     plt.close(figure)
