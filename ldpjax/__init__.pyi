@@ -3,11 +3,16 @@ from . import io as io
 from . import models as models
 from . import plots as plots
 from . import theory as theory
+from .analysis.characterize import characterize as characterize
+from .analysis.characterize import efficiency as efficiency
 from .analysis.comparison import compare as compare
 from .analysis.core import Analysis as Analysis
+from .analysis.mixture import characterize_mixture as characterize_mixture
 from .analysis.model import analyze_model as analyze_model
 from .analysis.scores import analyze as analyze
 from .analysis.scores import analyze_statistics as analyze_statistics
+from .detectors import load as load
+from .detectors import save as save
 from .detectors import train as train
 from .detectors import train_many as train_many
 from .estimation.summary import Summary as Summary

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ldpjax import checks
 from ldpjax.analysis.datasets import columns, dataset
 from ldpjax.estimation.sources import ScoreSource
 from ldpjax.estimation.summary import LEADING_ROWS
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
+from ldpjax.theory.search import first_nonnegative
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,6 +22,17 @@ if TYPE_CHECKING:
 
 _FEWEST_ROWS = 40
 _EXPECTED_EVENTS = 8
+
+
+def _predicted(source: ScoreSource, n: int, log_p: float, side: Side) -> float:
+    """A threshold at which the predicted error is a little above exp(log_p)."""
+    sign, start, std = checks.side(side), source.guess(n, log_p, side), source.moments(n)[1]
+
+    def gap(steps: float) -> float:
+        plugin = source.assess(n, start - sign * steps * std, sign, CONFIDENCE, False).plugin
+        return float(np.fmax(plugin - log_p, -10))
+
+    return start - sign * std * first_nonnegative(gap, 0.0, 0.5, xtol=0.02, ftol=0.3)
 
 
 def _checks(source: ScoreSource, side: Side, sizes: Sequence[int]) -> list[tuple[Any, ...]]:
@@ -34,7 +47,7 @@ def _checks(source: ScoreSource, side: Side, sizes: Sequence[int]) -> list[tuple
             continue
         # The thresholds come from the prediction alone, so the counts do not choose them.
         levels = np.geomspace(0.3, _EXPECTED_EVENTS / held.size, 3)
-        for at in dict.fromkeys(fitted.guess(n, math.log(level), side) for level in levels):
+        for at in dict.fromkeys(_predicted(fitted, n, math.log(level), side) for level in levels):
             events = int(np.sum(held >= at if side == "upper" else held < at))
             if events:
                 found.append((n, at, events, held.size, fitted.tail(n, at, side, CONFIDENCE)))

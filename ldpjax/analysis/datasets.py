@@ -13,6 +13,7 @@ from ldpjax import checks
 from ldpjax.analysis import exponents
 from ldpjax.analysis.source import Source
 from ldpjax.estimation.groups import Grouped
+from ldpjax.estimation.sources import ScoreSource
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 
 if TYPE_CHECKING:
@@ -115,15 +116,25 @@ def curve(
     return dataset(("n",), variables, {"n": found.n}, method=method)
 
 
+def _between(start: float, stop: float, spreads: list[float], points: int) -> NDArray[np.float64]:
+    """Thresholds that crowd toward an end where T is narrow, so that both errors are resolved."""
+    share = np.linspace(0, 1, 20 * points) ** 3
+    fine = start + (stop - start) * np.union1d(share, 1 - share)
+    near, far = (4 * spread or abs(stop - start) or 1.0 for spread in spreads)
+    position = np.arcsinh((fine - start) / near) + np.arcsinh((fine - stop) / far)
+    return np.interp(np.linspace(position[0], position[-1], points), position, fine)
+
+
 def det(a: Analysis, n: ArrayLike, points: int) -> xr.Dataset:
     sizes, points = _sizes(a, n), _points(points)
-    ends = []
+    rows = []
     for k in sizes.tolist():
-        marks = [
-            source.guess(k, math.log(p), side) for source, side in sides(a) for p in (0.5, 0.01)
-        ]
-        ends.append((min(marks), max(marks)))
-    thresholds = a.sign * np.linspace(*np.transpose(ends), points, axis=1)
+        marks = [source.guess(k, math.log(0.5), side) for source, side in sides(a)]
+        spreads = [source.moments(k)[1] for source, _ in sides(a)]
+        # Classes that overlap at this n need thresholds outside their means too.
+        beyond = max(2.5 * min(spreads) - abs(marks[1] - marks[0]), 0)
+        rows.append(_between(min(marks) - beyond, max(marks) + beyond, spreads, points))
+    thresholds = a.sign * np.array(rows)
     variables = {
         "threshold": thresholds,
         **columns("false_alarm", a.false_alarm(sizes[:, None], thresholds)),
@@ -134,9 +145,9 @@ def det(a: Analysis, n: ArrayLike, points: int) -> xr.Dataset:
 
 
 def tradeoff(a: Analysis, points: int) -> xr.Dataset:
-    thresholds = np.linspace(
-        exponents.limit_mean(a.h0), exponents.limit_mean(a.h1), _points(points)
-    )
+    start, stop = sorted(exponents.limit_mean(source) for source, _ in sides(a))
+    spreads = [s.summary.std / 4 if isinstance(s, ScoreSource) else 0.0 for s, _ in sides(a)]
+    thresholds = _between(start, stop, spreads, _points(points))
     variables: dict[str, Any] = {}
     for error, (source, side) in zip(("false_alarm", "miss"), sides(a), strict=True):
         found = [

@@ -140,13 +140,17 @@ class ScoreAnalysis(Analysis):
             )
         for name, members in zip(HYPOTHESES, self.members, strict=True):
             notes += self._class_assumptions(name, members)
+        notes.append(
+            "Beyond a class's most extreme score, its tail is no heavier than a cautious generalized "
+            "Pareto fit, and ends there if that score is tied ten times or more."
+        )
         return notes
 
     def _class_assumptions(self, name: str, members: Mapping[str | None, Independent]) -> list[str]:
         series = [m for m in members.values() if isinstance(m, Series)]
         count = sum(m.summary.count for m in members.values())
         notes, subject = [], f"The {count:,} {name} scores"
-        if None not in members:
+        if len(members) > 1:
             notes.append(
                 f"{subject} fall in {len(members):,} groups. All n observations come from one group, "
                 "drawn by its share of the rows, and no other group occurs."
@@ -175,11 +179,6 @@ class ScoreAnalysis(Analysis):
             )
         else:
             notes.append(f"{subject} show no serial dependence, and are taken as independent.")
-        if not self.clip:
-            notes.append(
-                f"Beyond the most extreme {name} score, the tail goes on as a cautious generalized "
-                "Pareto fit says, or ends there if that score is tied ten times or more."
-            )
         return notes
 
     @property

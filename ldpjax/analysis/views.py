@@ -55,11 +55,11 @@ def _lmgfs(a: Analysis) -> xr.Dataset:
     """Over the tilts that take each mean toward the other, and a little way back."""
     with jax.enable_x64(True):
         gap = abs(limit_mean(a.h1) - limit_mean(a.h0))
-        tilts, values = [], []
-        for toward, lmgf in ((a.sign, a.lmgf0), (-a.sign, a.lmgf1)):
-            std = math.sqrt(lmgf.variance) or 1.0
-            tilts.append(toward * np.linspace(-0.4, 1, 71) * np.clip(gap / std, 0.1, 1.5) / std)
-            values.append(np.asarray(lmgf(tilts[-1])))
+        lmgfs = a.lmgf0, a.lmgf1
+        stds = np.array([math.sqrt(lmgf.variance) or 1.0 for lmgf in lmgfs])
+        reaches = np.clip(gap / stds, 0.1, 1.0) / stds
+        tilts = np.linspace(-0.4 * reaches, reaches.max(), 101, axis=1) * [[a.sign], [-a.sign]]
+        values = [np.asarray(lmgf(t)) for lmgf, t in zip(lmgfs, tilts, strict=True)]
     return dataset(
         ("hypothesis", "point"), {"tilt": tilts, "lmgf": values}, {"hypothesis": HYPOTHESES}
     )

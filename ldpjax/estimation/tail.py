@@ -32,7 +32,7 @@ ENOUGH_SAMPLES = 20.0
 SATURATED = 10.0
 """This many ties at the largest score mark it as the end of the scores' range."""
 
-_JUMP_DOMINATES = math.log(10.0)
+_JUMP_DOMINATES = math.log(50.0)
 _FINENESS = 64
 
 

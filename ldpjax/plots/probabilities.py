@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from ldpjax.plots.style import COLOURS, axes, powers_of_ten, say_empty
 from ldpjax.results import LOG_10
@@ -53,7 +53,9 @@ def errors(curve: xr.Dataset, ax: Axes | None = None) -> Axes:
     estimates(curve, "miss", ax, label="miss", colour=COLOURS[1])
     if curve.n.max() > 30 * curve.n.min():
         ax.set_xscale("log")
-        ax.xaxis.set_major_formatter(ScalarFormatter())
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if np.isnan(curve.threshold).all():
         say_empty(ax, "no threshold holds this α at these n")
     ax.set(xlabel="observations, n", ylabel="probability")

@@ -1,0 +1,60 @@
+import re
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import ldpjax as ldp
+from ldpjax.analysis.backtest import backtest
+
+MARKUP = "<script>alert(1)</script>$x_$"
+
+
+@pytest.fixture(scope="module")
+def a():
+    rng = np.random.default_rng(0)
+    return ldp.analyze(rng.normal(size=5000), rng.normal(1, 1, 5000))
+
+
+def test_tiny_probabilities_plot_and_bounds_look_different(a):
+    ax = Figure().subplots()
+    assert ldp.plots.errors(a.curve([1, 10, 10_000], threshold=0.5), ax) is ax
+    assert ax.get_ylim()[0] < -500
+    ax = ldp.plots.errors(a.curve([2, 5], threshold=4.5), Figure().subplots())
+    lines = {line.get_label(): line for line in ax.lines}
+    assert np.isnan(lines["false alarm"].get_ydata()).all()
+    assert lines["false alarm, upper bound"].get_linestyle() == "None"
+
+
+@pytest.mark.parametrize("kind", ["errors", "det", "histograms", "rates", "tradeoff"])
+def test_each_panel_takes_the_callers_axes(a, kind):
+    ax = Figure().subplots()
+    assert a.plot(kind, ax, n=[30]) is ax
+    assert ax.has_data()
+
+
+def test_the_back_test_agrees_on_sound_scores(a):
+    table = backtest(a)
+    assert table.sizes["check"] >= 20
+    assert table.agrees.mean() >= 0.9
+
+
+def test_the_report_is_self_contained_and_keeps_text_as_text(a, tmp_path):
+    rng = np.random.default_rng(1)
+    grouped = ldp.analyze(
+        rng.normal(size=4000), rng.normal(1, 1, 4000), groups0=[MARKUP, "b"] * 2000
+    )
+    grouped.report(tmp_path / "r.html", 1e-3, 1e-3, n=[20, 60], compare={MARKUP: a})
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert f"Combine {grouped.required_n(1e-3, 1e-3).n} observations" in page
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;") == 2
+    assert re.findall(r'src="(.{5})', page) == ["data:"] * 7
+    assert "treated as independent" in page
+    assert [path.name for path in tmp_path.iterdir()] == ["r.html"]
+
+
+def test_the_printed_threshold_still_holds(a):
+    n, threshold = re.search(r"Combine (\d+) .* at least ([\d.]+):", a.summary()).groups()
+    assert a.false_alarm(int(n), float(threshold)).log_upper <= np.log(1e-6)
+    assert "5,000" in a._repr_html_()
