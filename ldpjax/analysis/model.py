@@ -20,8 +20,9 @@ from ldpjax.analysis.core import Analysis
 from ldpjax.models import MeanOf, Model, pure
 from ldpjax.results import Estimate, Side, Status
 from ldpjax.sampling.lmgf import sampled_lmgf
+from ldpjax.sampling.noise import Seed, seed_of
 from ldpjax.sampling.sampler import Sampler, check_effort
-from ldpjax.sampling.target import Statistic, Target, TooWide, checked_key
+from ldpjax.sampling.target import Statistic, Target, TooWide
 from ldpjax.theory import Lmgf
 
 _REFERENCE_N = 64
@@ -29,20 +30,20 @@ _KEPT_SAMPLERS = 6
 
 
 class ModelSource:
-    """The law of T under one model. ``side`` is that of its errors, and ``rival`` the other source."""
+    """The law of T under one model. ``side`` is that of its errors; ``rival`` is the other."""
 
     rival: ModelSource
 
     def __init__(
         self,
-        key: jax.Array,
+        seed: Seed,
         statistic: Statistic,
         model: Callable[[int], Model],
         side: Side,
         effort: tuple[float, float | None],
         sizes: tuple[int, ...] | None,
     ) -> None:
-        self.key, self.statistic, self.model, self.side = key, statistic, model, side
+        self.seed, self.statistic, self.model, self.side = seed, statistic, model, side
         self.effort, self.sizes = effort, sizes
         self.reference = sizes[-1] if sizes else _REFERENCE_N
         # An Analysis asks some questions in float64, but a model runs as it was written to.
@@ -52,14 +53,13 @@ class ModelSource:
         self._moments = functools.cache(self._new_moments)
         self._lmgf = functools.cache(self._new_lmgf)
 
-    def _start(self, n: int, purpose: int) -> tuple[jax.Array, Target]:
-        key = jax.random.fold_in(jax.random.fold_in(self.key, n), purpose)
-        return key, Target(self.statistic, self.model(n), n=n)
+    def _start(self, n: int, purpose: int) -> tuple[Seed, Target]:
+        return (*self.seed, n, purpose), Target(self.statistic, self.model(n), n=n)
 
     def _new_sampler(self, n: int, side: Side) -> Sampler | None:
-        key, target = self._start(n, side == "upper")
+        seed, target = self._start(n, int(side == "upper"))
         try:
-            return Sampler(key, target, side, *self.effort)
+            return Sampler(seed, target, side, *self.effort)
         except TooWide:
             return None
 
@@ -99,10 +99,10 @@ class ModelSource:
         toward = checks.side(self.side)
         reach = max(1.0, toward * (goal - mean) / std) / (n * std) if 0 < std < math.inf else 1.0
         with self._precision():
-            key, target = self._start(n, 2)
+            seed, target = self._start(n, 2)
             for stretch in (1.3, 4.0, 12.0):
                 tilts = toward * reach * np.linspace(-0.3, stretch, 15)
-                lmgf = sampled_lmgf(key, target, n, tilts)
+                lmgf = sampled_lmgf(seed, target, n, tilts)
                 found = lmgf.diagnostics
                 if found.status[-1] != Status.OK or toward * (found.mean[-1] - goal) > 0:
                     break
@@ -162,9 +162,9 @@ def analyze_model(
     allowed = None if sizes is None else tuple(np.unique(checks.observations(sizes)).tolist())
     if allowed == ():
         raise ValueError("sizes must not be empty")
-    keys = jax.random.split(checked_key(key))
-    h0 = ModelSource(keys[0], statistic, model0, "upper", (rel_error, budget), allowed)
-    h1 = ModelSource(keys[1], statistic, model1, "lower", (rel_error, budget), allowed)
+    seed = seed_of(key)
+    h0 = ModelSource((*seed, 0), statistic, model0, "upper", (rel_error, budget), allowed)
+    h1 = ModelSource((*seed, 1), statistic, model1, "lower", (rel_error, budget), allowed)
     h0.rival, h1.rival = h1, h0
     notes = [
         "The models are taken as true: intervals cover the sampling error alone.",

@@ -22,11 +22,13 @@ from blackjax import diagnostics
 from blackjax.mcmc import hmc, random_walk
 from blackjax.mcmc.integrators import IntegratorState
 
-from ldpjax.sampling import noise
+from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.target import Target, in_chunks
 
 _MAX_LEAPS = 4
+_PATH = 1.4
+"""The longest path, in quarter turns. Going past one offsets the moves that are rejected."""
 _QUARTER_TURN = math.pi / 2
 
 
@@ -58,21 +60,21 @@ def _at(target: Target, z: jax.Array, gradients: bool) -> Particles:
 
 
 @jax.jit(static_argnums=(2, 3))
-def draw(target: Target, key: jax.Array, count: int, gradients: bool) -> Particles:
+def draw(target: Target, stream: Stream, count: int, gradients: bool) -> Particles:
     """Particles from the model itself."""
 
-    def part(key: jax.Array, slots: jax.Array) -> Particles:
-        return jax.vmap(lambda z: _at(target, z, gradients))(target.space.draw(key, len(slots)))
+    def part(stream: Stream, slots: jax.Array) -> Particles:
+        return jax.vmap(lambda z: _at(target, z, gradients))(target.space.draw(stream, len(slots)))
 
-    return in_chunks(target, part, key, jnp.arange(count))
+    return in_chunks(target, part, stream, jnp.arange(count))
 
 
-def first_draw(target: Target, key: jax.Array, count: int) -> Particles:
+def first_draw(target: Target, stream: Stream, count: int) -> Particles:
     """The same, with gradients if the statistic has any that are not zero."""
     try:
-        particles = draw(target, key, count, True)
+        particles = draw(target, stream, count, True)
     except (TypeError, ValueError, NotImplementedError):
-        return draw(target, key, count, False)
+        return draw(target, stream, count, False)
     return particles if _has_slope(particles.gradient) else particles._replace(gradient=None)
 
 
@@ -165,7 +167,7 @@ def leaps_for(target: Target, particles: Particles, size: jax.Array) -> jax.Arra
     """The evaluations of T that one move of that size costs."""
     if not _is_hamiltonian(target, particles):
         return jnp.ones((), jnp.int32)
-    return jnp.clip(jnp.round(1 / size), 1, _MAX_LEAPS).astype(jnp.int32)
+    return jnp.where(size > 0.85, 1, jnp.minimum(jnp.ceil(1.1 / size), _MAX_LEAPS)).astype(jnp.int32)
 
 
 def variant(target: Target, particles: Particles, move: jax.Array) -> jax.Array:
@@ -182,7 +184,7 @@ def tuned(target: Target, particles: Particles, size: jax.Array, accepted: Any) 
 
 def step(
     target: Target,
-    key: jax.Array,
+    stream: Stream,
     particles: Particles,
     setting: Setting,
     leaps: jax.Array,
@@ -191,16 +193,15 @@ def step(
     """Move every particle once. Also returns each one's chance of acceptance."""
     size, dtype = target.space.size, target.space.dtype
 
-    def part(key: jax.Array, batch: tuple[Particles, Setting]) -> tuple[Particles, jax.Array]:
+    def part(stream: Stream, batch: tuple[Particles, Setting]) -> tuple[Particles, jax.Array]:
         old, setting = batch
         count = len(old.z)
-        keys = jax.random.split(key, count + 1)
+        keys = stream.keys(count)
         if isinstance(target.space, Pixels):
-            uniform = noise.uniform(keys[0], count, size, dtype)
-            new, accepted = jax.vmap(lambda *x: _flip(target, *x))(keys[1:], old, uniform, setting)
+            uniform = stream.uniform(count, size, dtype)
+            new, accepted = jax.vmap(lambda *x: _flip(target, *x))(keys, old, uniform, setting)
         else:
-            normal = jax.random.normal(keys[0], (count, size + 2), dtype)
-            push, luck = normal[:, 2:], jax.scipy.special.ndtr(normal[:, :2])
+            push, luck = stream.normal(count, size, dtype), stream.uniform(count, 2, dtype, part=1)
             # Varied angles avoid periodic orbits, and a few short ones free stuck particles.
             jitter = jnp.where(luck[:, 0] < 0.05, 0.15, 0.8 + 0.3 * luck[:, 0])
             reach = setting.size.astype(dtype)
@@ -213,18 +214,18 @@ def step(
                 angle = _QUARTER_TURN * turn * jitter
                 turned = old.z * jnp.cos(angle)[:, None] + push * jnp.sin(angle)[:, None]
                 new, accepted = jax.vmap(lambda *x: _rotate(target, *x))(
-                    keys[1:], old, jnp.where(inside, turned, old.z), setting
+                    keys, old, jnp.where(inside, turned, old.z), setting
                 )
             else:
-                angle = _QUARTER_TURN * jnp.minimum(reach, 1 / leaps.astype(dtype)) * jitter
+                angle = _QUARTER_TURN * jnp.minimum(reach, _PATH / leaps.astype(dtype)) * jitter
                 new, accepted = jax.vmap(
                     lambda key, point, push, angle, setting: _hamiltonian(
                         target, key, point, push, angle, leaps, setting
                     )
-                )(keys[1:], old, push, angle, setting)
+                )(keys, old, push, angle, setting)
         return new._replace(value=jnp.where(jnp.isnan(old.value), jnp.nan, new.value)), accepted
 
-    return in_chunks(target, part, key, (particles, setting))
+    return in_chunks(target, part, stream, (particles, setting))
 
 
 class Moved(NamedTuple):
@@ -250,15 +251,13 @@ class Stage(NamedTuple):
 @jax.jit
 def refresh(
     target: Target,
-    key: jax.Array,
-    rung: Any,
+    stream: Stream,
     particles: Particles,
     ancestors: jax.Array,
     sizes: jax.Array,
     stage: Stage,
 ) -> Moved:
     """Copy the ancestors, and move them until T has all but forgotten where it started."""
-    key = jax.random.fold_in(key, rung)
     particles = jax.tree.map(lambda x: x[ancestors], particles)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
@@ -277,7 +276,7 @@ def refresh(
         kind = variant(target, old, index)
         leaps = leaps_for(target, old, sizes[kind])
         setting = Setting(*(jnp.full_like(before, x) for x in (*stage[:2], sizes[kind])))
-        new, accepted = step(target, jax.random.fold_in(key, index), old, setting, leaps, kind)
+        new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
         weights = jnp.where(stage.tilt > 0, finite(watched(old.value)) ** 3, 1)
         accepted = jnp.average(accepted, weights=weights)
         sizes = sizes.at[kind].set(tuned(target, old, sizes[kind], accepted))
@@ -295,7 +294,7 @@ def refresh(
 
 @jax.jit(static_argnums=4)
 def chains(
-    target: Target, key: jax.Array, particles: Particles, tilts: jax.Array, steps: int
+    target: Target, stream: Stream, particles: Particles, tilts: jax.Array, steps: int
 ) -> tuple[jax.Array, jax.Array]:
     """Equal groups of chains, one group for each tilt, after a warm-up that tunes their moves.
 
@@ -312,7 +311,7 @@ def chains(
         )
         setting = Setting(tilt, jnp.full_like(tilt, -jnp.inf), jnp.repeat(sizes[kind], count))
         leaps = leaps_for(target, old, sizes[kind].min() / 2)
-        new, accepted = step(target, jax.random.fold_in(key, index), old, setting, leaps, kind)
+        new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
         accepted = accepted.reshape(-1, count).mean(axis=1)
         ratio = tuned(target, old, sizes[kind], accepted) / sizes[kind]
         sizes = sizes.at[kind].multiply(jnp.where(index < warm_up, ratio**0.3, 1))

@@ -10,7 +10,7 @@ with no asymptotics. :class:`Tilts` has g = exp(θT), the law of Braca et al. (5
 about −log p rungs and smaller moves, but needs no finite Z and cannot jump over the threshold.
 
 A batch of particles holds several independent runs. The first batch chooses the rungs, and later
-ones follow it. Every batch has its own key, so an answer does not depend on what was asked before.
+ones follow it. Every batch has its own seed, so an answer does not depend on what was asked before.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from scipy.optimize import brentq
 from ldpjax.results import Status
 from ldpjax.sampling import kernels
 from ldpjax.sampling.kernels import Particles
+from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.runs import Array, log_sum, log_tails
 from ldpjax.sampling.target import Target
 
@@ -53,7 +54,6 @@ class Rung(NamedTuple):
 
 @dataclasses.dataclass
 class _Batch:
-    key: jax.Array
     rungs: list[Rung]
     particles: Particles | None
     sizes: Any
@@ -85,14 +85,13 @@ class Ladder:
     first_step: ClassVar[float]
 
     def __init__(
-        self, target: Target, key: jax.Array, first: Particles, runs: int, patience: int = 1
+        self, target: Target, seed: Seed, first: Particles, runs: int, patience: int = 1
     ) -> None:
-        self.target, self.key, self.runs, self.patience = target, key, runs, patience
+        self.target, self.seed, self.runs, self.patience = target, seed, runs, patience
         self.gradients = first.gradient is not None
         self.steps = [self.first_step]
         self._batches = {0: self._start(0, first)}
         self._kept = _KEPT_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(first))
-        self._seed = np.asarray(jax.random.key_data(key)).tolist()
         self.anchors: list[tuple[float, float]] = []
 
     def _choose(self, rung: Rung) -> float | None:
@@ -119,13 +118,12 @@ class Ladder:
         raise NotImplementedError
 
     def _start(self, index: int, particles: Particles | None = None) -> _Batch:
-        key = jax.random.fold_in(self.key, index)
         if particles is None:
-            start = jax.random.fold_in(key, 0)
+            start = Stream.of(*self.seed, index)
             particles = kernels.draw(self.target, start, self.target.batch, self.gradients)
         zeros = np.zeros(self.runs)
         rung = Rung(self._values(particles), zeros, zeros, self.target.batch)
-        batch = _Batch(key, [rung], particles, np.ones(2, self.target.dtype))
+        batch = _Batch([rung], particles, np.ones(2, self.target.dtype))
         if np.isnan(rung.values).any():
             batch.rungs, batch.trouble = [], Status.NOT_FINITE
         return batch
@@ -139,7 +137,7 @@ class Ladder:
         log_z = last.log_z + log_sum(log_gain, axis=1) - math.log(log_gain.shape[1])
         if not np.isfinite(log_z.max()):
             return Status.NOT_MIXING
-        ancestors = _resample(np.random.default_rng([*self._seed, index, k]), log_gain)
+        ancestors = _resample(generator(*self.seed, index, k, 0), log_gain)
         before = last.values.ravel()[ancestors]
         usual = np.sort(before[np.isfinite(before)]) if np.isfinite(before).any() else np.zeros(1)
         low, center, high = usual[(np.array([0.16, 0.5, 0.84]) * len(usual)).astype(int)]
@@ -149,7 +147,12 @@ class Ladder:
             *np.array(numbers, self.target.dtype), np.int32(self.max_moves * self.patience)
         )
         moved = kernels.refresh(
-            self.target, batch.key, np.int32(k), batch.particles, ancestors, batch.sizes, stage
+            self.target,
+            Stream.of(*self.seed, index, k),
+            batch.particles,
+            ancestors,
+            batch.sizes,
+            stage,
         )
         values = self._values(moved.particles)
         if np.isnan(values).any():
@@ -178,7 +181,7 @@ class Ladder:
         return Status.OK if len(batch.rungs) > k else batch.trouble
 
     def lag(self, batches: int, k: int) -> tuple[float, float]:
-        """The total drift up to rung k, which is about the nats lost to it, and its standard error."""
+        """The total drift up to rung k, about the nats that it loses, and its standard error."""
         rungs = [self._batches[index].rungs[: k + 1] for index in range(batches)]
         log_z = np.hstack([[rung.log_z for rung in batch] for batch in rungs])
         drift = np.hstack([[rung.drift for rung in batch] for batch in rungs])

@@ -23,8 +23,9 @@ from ldpjax import checks
 from ldpjax.models import Model
 from ldpjax.results import Status
 from ldpjax.sampling import kernels, probes, ties
+from ldpjax.sampling.noise import Seed, Stream, seed_of
 from ldpjax.sampling.runs import Array, log_sum
-from ldpjax.sampling.target import Statistic, Target, check_width, checked_key
+from ldpjax.sampling.target import Statistic, Target, check_width
 from ldpjax.theory import Lmgf
 
 MAX_TILTS = 256
@@ -71,12 +72,12 @@ class _Node(NamedTuple):
     status: Any
 
 
-def _measure(target: Target, key: jax.Array, first: Any, tilts: Array, steps: int) -> list[_Node]:
+def _measure(target: Target, seed: Seed, first: Any, tilts: Array, steps: int) -> list[_Node]:
     groups, nodes = len(first.value) // _CHAINS, []
     for start in range(0, len(tilts), groups):
         part = tilts[start : start + groups]
         padded = np.resize(part, groups).astype(target.dtype)
-        found = kernels.chains(target, jax.random.fold_in(key, start), first, padded, steps)
+        found = kernels.chains(target, Stream.of(*seed, start), first, padded, steps)
         for tilt, values, accepted in zip(part, *map(np.asarray, found), strict=False):
             nodes.append(_node(tilt, values.astype(np.float64), float(accepted)))
     return nodes
@@ -153,13 +154,13 @@ def _spline(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array
     return value[i] - knots[i] * pivot + rest
 
 
-def _complete(target: Target, key: jax.Array, gradients: bool, tilts: Array, fit: Any) -> Any:
-    """Whether probes leave each log Z standing: they do not if Z is infinite or a mode was missed."""
+def _complete(target: Target, seed: Seed, gradients: bool, tilts: Array, fit: Any) -> Any:
+    """Whether probes leave each log Z standing: not if Z is infinite or a mode was missed."""
     log_z, slope, _, stderr = fit
     radius = math.sqrt(2 * max(0.0, np.max(tilts * slope - log_z))) + 8
     complete = np.ones(len(tilts), bool)
     for index, sign in enumerate((1, -1) * 2):
-        found = probes.probe(target.signed(sign), key, np.int32(index), radius, 0.0, gradients)
+        found = probes.probe(target.signed(sign), Stream.of(*seed, index), radius, 0.0, gradients)
         values, log_weights = (np.asarray(x, np.float64) for x in found)
         with np.errstate(invalid="ignore"):
             terms = np.outer(tilts, sign * values) + log_weights - math.log(len(values))
@@ -168,7 +169,7 @@ def _complete(target: Target, key: jax.Array, gradients: bool, tilts: Array, fit
     return complete
 
 
-def _explore(target: Target, key: jax.Array, first: Any, wanted: Array, steps: int) -> _Node:
+def _explore(target: Target, seed: Seed, first: Any, wanted: Array, steps: int) -> _Node:
     """Chains at the wanted tilts, and at as many between them as integration needs."""
     fresh = np.union1d(wanted, [0.0])
     widest = np.ptp(fresh) / 12
@@ -178,7 +179,7 @@ def _explore(target: Target, key: jax.Array, first: Any, wanted: Array, steps: i
     ]
     fresh, found = np.unique(np.concatenate(filled)), []
     for attempt in range(_REFINEMENTS + 1):
-        found += _measure(target, jax.random.fold_in(key, attempt), first, fresh, steps)
+        found += _measure(target, (*seed, attempt), first, fresh, steps)
         nodes = _Node(*np.array(sorted(found, key=lambda node: node.tilt)).T)
         middles = (nodes.tilt[:-1] + nodes.tilt[1:]) / 2
         good = nodes.status == Status.OK
@@ -225,16 +226,16 @@ def tilted_lmgf(
     """
     if np.ndim(n):
         raise ValueError(f"n must be one whole number; got shape {np.shape(n)}")
-    key, n = checked_key(key), int(checks.observations(n))
+    seed, n = seed_of(key), int(checks.observations(n))
     asked = checks.numbers("tilts", tilts).ravel()
     if not (len(asked) <= MAX_TILTS and np.isfinite(asked).all() and asked.any()):
         raise ValueError(f"tilts must be 1 to {MAX_TILTS} finite numbers, not all 0; got {tilts}")
     if not isinstance(steps, int | np.integer) or not 32 <= steps <= 2**16:
         raise ValueError(f"steps must be a whole number from 32 to {2**16:,}; got {steps}")
-    return sampled_lmgf(key, Target(statistic, model), n, asked, steps)
+    return sampled_lmgf(seed, Target(statistic, model), n, asked, steps)
 
 
-def sampled_lmgf(key: jax.Array, target: Target, n: int, asked: Array, steps: int = _STEPS) -> Lmgf:
+def sampled_lmgf(seed: Seed, target: Target, n: int, asked: Array, steps: int = _STEPS) -> Lmgf:
     """:func:`tilted_lmgf`, from checked arguments."""
     copies = 1
     if target.is_mean:
@@ -245,14 +246,15 @@ def sampled_lmgf(key: jax.Array, target: Target, n: int, asked: Array, steps: in
     grain = 2.0 ** math.floor(math.log2(np.abs(asked).max() * 1e-7))
     wanted = np.rint(asked / grain) * grain * unit
 
-    keys = jax.random.split(key, 3)
-    first = kernels.first_draw(target, keys[0], 16 * _CHAINS)
-    nodes = _explore(target, keys[1], first, wanted, steps)
+    first = kernels.first_draw(target, Stream.of(*seed, 0), 16 * _CHAINS)
+    nodes = _explore(target, (*seed, 1), first, wanted, steps)
     status, joined = nodes.status.astype(int), _resolved(nodes)
     inside = _around_zero(nodes.tilt, status == Status.OK, joined)
     if inside.stop - inside.start > 1:
         fit = _fit(_Node(*(x[inside] for x in nodes)))
-        complete = _complete(target, keys[2], first.gradient is not None, nodes.tilt[inside], fit)
+        complete = _complete(
+            target, (*seed, 2), first.gradient is not None, nodes.tilt[inside], fit
+        )
         status[inside] = np.select(
             [~complete, fit[2] <= 0], [Status.HEAVY_TAIL, Status.NOT_MIXING], 0
         )

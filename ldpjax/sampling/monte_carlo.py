@@ -18,7 +18,8 @@ from ldpjax.devices import shard
 from ldpjax.models import Model, score_rows
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
 from ldpjax.sampling import ties
-from ldpjax.sampling.target import Statistic, Target, checked_key
+from ldpjax.sampling.noise import Stream, seed_of
+from ldpjax.sampling.target import Statistic, Target
 
 MAX_TRIALS = 10**15
 MAX_WIDTH = 2**24
@@ -26,12 +27,12 @@ _CHUNKS_PER_CALL = 1024
 _FEW_CUTS = 16
 
 
-def _values(target: Target, key: jax.Array, sizes: jax.Array | None) -> jax.Array:
+def _values(target: Target, stream: Stream, sizes: jax.Array | None) -> jax.Array:
     """T for one chunk of draws, of shape (sizes, chunk): from whole draws, or their first n."""
-    z = shard(target.space.draw(key, target.chunk))
+    z = shard(target.space.draw(stream, target.chunk))
     if sizes is None:
         return jax.vmap(target)(z)[None]
-    scores = jax.vmap(lambda z: score_rows(target.statistic.score, target.space.decode(z)))(z)
+    scores = jax.vmap(lambda z: score_rows(target.statistic.score, target.data(z)))(z)
     return (jnp.cumsum(scores, axis=1)[:, sizes - 1] / sizes).T.astype(target.dtype)
 
 
@@ -45,13 +46,12 @@ def _reached(values: jax.Array, cuts: jax.Array) -> jax.Array:
 
 @jax.jit
 def count(
-    target: Target, key: jax.Array, call: Any, trials: Any, sizes: Any, cuts: jax.Array
+    target: Target, stream: Stream, trials: Any, sizes: Any, cuts: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Over under 2³¹ trials: those that reach each cut, those that are NaN, and the last chunk."""
-    key = jax.random.fold_in(jax.random.fold_in(key, call[0]), call[1])
 
     def add(step: jax.Array, totals: Any) -> Any:
-        values = _values(target, jax.random.fold_in(key, step), sizes)
+        values = _values(target, stream.at(step), sizes)
         wanted = jnp.arange(target.chunk) < trials - step * target.chunk
         reached = jax.vmap(_reached)(jnp.where(wanted, values, jnp.nan), cuts)
         undefined = jnp.sum(jnp.isnan(values) & wanted, axis=1, dtype=jnp.int32)
@@ -108,7 +108,7 @@ def monte_carlo_tail(
         >>> round(float(estimate.p), 2)
         0.16
     """
-    key, sign, thresholds = checked_key(key), checks.side(side), ties.thresholds_of(threshold)
+    seed, sign, thresholds = seed_of(key), checks.side(side), ties.thresholds_of(threshold)
     total = checks.numbers("trials", trials)
     if total.ndim or not 1 <= total <= MAX_TRIALS or total != np.rint(total):
         raise ValueError(f"trials must be a whole number from 1 to {MAX_TRIALS:.0e}; got {trials}")
@@ -132,8 +132,8 @@ def monte_carlo_tail(
     cuts = np.full((rows.max() + 1, 2 ** (longest - 1).bit_length()), np.inf, target.dtype)
 
     def run(call: int, trials: int) -> list[NDArray[Any]]:
-        words = np.array(divmod(call, 2**32), np.uint32)
-        return jax.device_get(count(target, key, words, np.int32(trials), sizes, cuts.copy()))
+        stream = Stream.of(*seed, call)
+        return jax.device_get(count(target, stream, np.int32(trials), sizes, cuts.copy()))
 
     pilot = np.hstack([run(call, 1)[2] for call in range(max(1, 128 // target.chunk))])
     columns = np.zeros_like(rows)

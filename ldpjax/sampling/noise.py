@@ -1,32 +1,89 @@
-"""Random numbers whose tails are right.
+"""Random numbers whose tails are right, and that cost little to make.
 
-A float32 uniform has 23 random bits, so a normal made from it never passes 5.5σ and nothing rarer
-than 1e-7 has its true frequency. Here each element takes 32 bits, and the elements of one draw
-share 23 more below those. That reaches 1e-16, and couples the elements only in their tenth digit.
+A float32 uniform has 23 random bits, so a normal made from it never passes 5.5σ, and nothing rarer
+than 1e-7 has its true frequency. Here each number takes 64 bits, which reaches 1e-19.
+
+The bits are Threefry-2x32 of a counter, as JAX's are. On a CPU, JAX runs the cipher's rounds as a
+loop and keeps half of its output. Written out, they fuse with what uses them, and compile faster.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtri
 
+Seed = tuple[int, ...]
+"""The user's key, then numbers that say which part of the work this is."""
 
-def _words(key: jax.Array, count: int, size: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
-    words = jax.random.bits(key, (count, size + 1), jnp.uint32)
-    return words[:, 1:], ((words[:, :1] >> 9).astype(dtype) + 0.5) * 2.0**-23
-
-
-def uniform(key: jax.Array, count: int, size: int, dtype: Any) -> jax.Array:
-    """Shape (count, size), in (0, 1), and finest near 0."""
-    words, fraction = _words(key, count, size, dtype)
-    return jnp.minimum((words.astype(dtype) + fraction) * 2.0**-32, 1 - jnp.finfo(dtype).epsneg)
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY = 0x1BD11BDA
 
 
-def normal(key: jax.Array, count: int, size: int, dtype: Any) -> jax.Array:
-    """Standard normals of shape (count, size)."""
-    words, fraction = _words(key, count, size, dtype)
-    z = ndtri(((words >> 1).astype(dtype) + fraction) * 2.0**-32)
-    return jnp.where(words & 1, z, -z)
+def seed_of(key: Any) -> Seed:
+    """From one JAX random key, of either style."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and not key.shape:
+        return tuple(np.asarray(jax.random.key_data(key)).tolist())
+    if dtype != np.uint32 or key.shape != (2,):
+        raise ValueError(f"key must be one random key, such as jax.random.key(0); got {key!r}")
+    return tuple(np.asarray(key).tolist())
+
+
+def _sequence(seed: Seed) -> np.random.SeedSequence:
+    # The length keeps (a, b) apart from (a, b, 0).
+    return np.random.SeedSequence([len(seed), *seed])
+
+
+def generator(*seed: int) -> np.random.Generator:
+    """NumPy's random numbers for one part of the work."""
+    return np.random.default_rng(_sequence(seed))
+
+
+class Stream(NamedTuple):
+    """A cipher key, and one of its 2³² blocks. A block holds 16 parts of up to 2²⁸ numbers."""
+
+    key: Any
+    block: Any
+
+    @classmethod
+    def of(cls, *seed: int) -> Stream:
+        return cls(_sequence(seed).generate_state(2), np.uint32(0))
+
+    def at(self, index: Any, count: int = 1) -> Stream:
+        """One of the ``count`` streams into which this one divides."""
+        return Stream(self.key, self.block * np.uint32(count) + jnp.asarray(index, jnp.uint32))
+
+    def words(self, count: int, size: int, part: int = 0) -> tuple[jax.Array, jax.Array]:
+        """Two arrays of 32 random bits, each of shape (count, size)."""
+        keys = self.key[0], self.key[1], self.key[0] ^ self.key[1] ^ np.uint32(_PARITY)
+        counter = jnp.arange(count * size, dtype=jnp.uint32).reshape(count, size)
+        a, b = counter + np.uint32(part << 28) + keys[0], self.block + keys[1]
+        for group in range(1, 6):
+            for shift in _ROTATIONS[1 - group % 2]:
+                a += b
+                b = (b << shift | b >> 32 - shift) ^ a
+            a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + np.uint32(group)
+        return a, b
+
+    def keys(self, count: int) -> jax.Array:
+        """JAX random keys, for other libraries' samplers."""
+        return jax.random.wrap_key_data(self.words(count, 2, 15)[0], impl="threefry2x32")
+
+    def uniform(self, count: int, size: int, dtype: Any, part: int = 0) -> jax.Array:
+        """Shape (count, size), in (0, 1), and finest near 0."""
+        u = _unit(*self.words(count, size, part), dtype)
+        return jnp.minimum(u, 1 - jnp.finfo(dtype).epsneg)
+
+    def normal(self, count: int, size: int, dtype: Any, part: int = 0) -> jax.Array:
+        """Standard normals of shape (count, size)."""
+        high, low = self.words(count, size, part)
+        z = ndtri(_unit(high >> 1, low, dtype))
+        return jnp.where(high & 1, z, -z)
+
+
+def _unit(high: jax.Array, low: jax.Array, dtype: Any) -> jax.Array:
+    return (high.astype(dtype) + (low.astype(dtype) + 0.5) * 2.0**-32) * 2.0**-32

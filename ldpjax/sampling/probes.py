@@ -20,6 +20,7 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 
 from ldpjax.sampling.kernels import finite
+from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.target import Target, in_chunks
 
@@ -32,10 +33,10 @@ def _unit(x: jax.Array) -> jax.Array:
     return finite(x / jnp.linalg.norm(x, axis=-1, keepdims=True))
 
 
-def _directions(target: Target, key: jax.Array, radius: Any, gradients: bool) -> jax.Array:
+def _directions(target: Target, stream: Stream, radius: Any, gradients: bool) -> jax.Array:
     """Unit vectors along which T rises, and the two along which all coordinates move together."""
     size, dtype = target.space.size, target.space.dtype
-    remote = jax.random.normal(key, (_DIRECTIONS // 2 - 1, size), dtype)
+    remote = stream.normal(_DIRECTIONS // 2 - 1, size, dtype, part=2)
     remote = jnp.concatenate([remote, -remote])
     found = _unit(remote)
 
@@ -51,12 +52,12 @@ def _directions(target: Target, key: jax.Array, radius: Any, gradients: bool) ->
 
 
 def _pushed(
-    target: Target, key: jax.Array, plain: jax.Array, radius: Any, directions: jax.Array
+    target: Target, stream: Stream, plain: jax.Array, radius: Any, directions: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Points, and the log of a pushed point's density there over that of a standard normal."""
     size, count = target.space.size, len(plain)
-    normal = jax.random.normal(key, (count, size + 3), target.space.dtype)
-    z, luck = normal[:, 3:], jax.scipy.special.ndtr(normal[:, :3])
+    z = stream.normal(count, size, target.space.dtype)
+    luck = stream.uniform(count, 3, z.dtype, part=1)
     axis = jax.nn.one_hot(jnp.minimum(luck[:, 0] * size, size - 1).astype(int), size, dtype=z.dtype)
     climbed = directions[jnp.minimum(luck[:, 0] * _DIRECTIONS, _DIRECTIONS - 1).astype(int)]
     along = jnp.where(luck[:, 1:2] < 0.5, axis * jnp.sign(luck[:, 1:2] - 0.25), climbed)
@@ -72,38 +73,37 @@ def _pushed(
 
 
 def _shifted(
-    space: Pixels, key: jax.Array, plain: jax.Array, radius: Any
+    space: Pixels, stream: Stream, plain: jax.Array, radius: Any
 ) -> tuple[jax.Array, jax.Array]:
     """The same for pixels, all of whose log odds are shifted together."""
     logits = space.logits
     spread = jnp.sqrt(jnp.sum(jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)))
     shifts = jnp.linspace(-1, 1, _DIRECTIONS, dtype=space.dtype) * jnp.minimum(radius / spread, 8)
-    choose, light = jax.random.split(key)
-    shift = jnp.where(plain, 0, jax.random.choice(choose, shifts, plain.shape))
-    z = space.draw(light, len(plain), shift[:, None])
+    choice = stream.words(len(plain), 1, part=1)[0][:, 0] % _DIRECTIONS
+    shift = jnp.where(plain, 0, shifts[choice])
+    z = space.draw(stream, len(plain), shift[:, None])
     log_totals = jnp.log1p(jax.nn.sigmoid(logits) * jnp.expm1(shifts[:, None])).sum(axis=1)
     log_ratios = z.sum(axis=1, keepdims=True) * shifts - log_totals
     return z, logsumexp(log_ratios, axis=1) - math.log(_DIRECTIONS)
 
 
-@jax.jit(static_argnums=5)
+@jax.jit(static_argnums=4)
 def probe(
-    target: Target, key: jax.Array, index: Any, radius: Any, share: Any, gradients: bool
+    target: Target, stream: Stream, radius: Any, share: Any, gradients: bool
 ) -> tuple[jax.Array, jax.Array]:
     """One batch of values and log importance weights. That ``share`` of it is not pushed."""
-    scout, key = jax.random.split(jax.random.fold_in(key, index))
     space, count = target.space, target.batch
     radius = jnp.asarray(radius, space.dtype)
     directions = (
-        None if isinstance(space, Pixels) else _directions(target, scout, radius, gradients)
+        None if isinstance(space, Pixels) else _directions(target, stream, radius, gradients)
     )
 
-    def part(key: jax.Array, plain: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def part(stream: Stream, plain: jax.Array) -> tuple[jax.Array, jax.Array]:
         if directions is None:
-            z, log_ratio = _shifted(space, key, plain, radius)  # type: ignore[arg-type]
+            z, log_ratio = _shifted(space, stream, plain, radius)  # type: ignore[arg-type]
         else:
-            z, log_ratio = _pushed(target, key, plain, radius, directions)
+            z, log_ratio = _pushed(target, stream, plain, radius, directions)
         log_mixture = jnp.logaddexp(jnp.log(share), jnp.log1p(-share) + log_ratio)
         return jax.vmap(target)(z), jax.vmap(space.excess)(z) - log_mixture
 
-    return in_chunks(target, part, key, jnp.arange(count) < share * count)
+    return in_chunks(target, part, stream, jnp.arange(count) < share * count)

@@ -44,7 +44,7 @@ def log_sum(log_terms: Array, axis: int | None = None) -> Any:
 
 
 def log_tails(values: Array, log_weights: Array, levels: Array) -> Array:
-    """Each run's log of the weight at or above each rising level: (runs, points) → (runs, levels)."""
+    """Each run's log weight at or above each rising level: (runs, points) → (runs, levels)."""
     runs, bins = len(values), len(levels) + 1
     passed = np.searchsorted(levels, values, side="right")
     log_weights = np.where(passed > 0, log_weights, -np.inf)

@@ -1,7 +1,7 @@
 """Choosing a method for each level, and deciding when to believe it.
 
-The cheapest method goes first: the shortcut for sums, then tilting, then splitting, each with longer
-runs if its runs disagree. An estimate stands only if its chains mixed, its independent runs agree,
+The cheapest method goes first: the shortcut for sums, then tilting, then splitting, each with
+longer runs if its runs disagree. An estimate stands only if its chains mixed, its independent runs agree,
 and the probes find nothing that it missed. Otherwise the level passes to the next method, and after
 the last it gets a status, and the upper limit of the highest level below it that can be trusted.
 """
@@ -13,16 +13,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from ldpjax import checks
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
 from ldpjax.sampling import kernels, probes, ties
 from ldpjax.sampling.ladders import Ladder, Levels, Tilts
+from ldpjax.sampling.noise import Seed, Stream
 from ldpjax.sampling.runs import MAX_ERROR, MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
 from ldpjax.sampling.sums import Sums
-from ldpjax.sampling.target import MAX_WIDTH, Target, check_width, checked_key, on_cpu
+from ldpjax.sampling.target import MAX_WIDTH, Target, check_width, on_cpu
 
 _MAX_VARIANCE = 1.2
 _SPLITTING_PROBES = 16
@@ -46,14 +46,14 @@ class Sampler:
 
     def __init__(
         self,
-        key: jax.Array,
+        seed: Seed,
         target: Target,
         side: Side,
         rel_error: float,
         budget: float | None,
     ) -> None:
         check_effort(rel_error, budget)
-        self.key, self.sign = checked_key(key), checks.side(side)
+        self.seed, self.sign = seed, checks.side(side)
         self.target = target = target.signed(self.sign)
         self.error = min(float(rel_error), MAX_ERROR)
         usual = min(2e8, 6e9 / target.width) * (1 if on_cpu() else 16)
@@ -62,7 +62,7 @@ class Sampler:
         if target.is_mean:
             one = target.one_observation()
             check_width(one)
-            sums = Sums(one, target.space.copies[0], jax.random.fold_in(self.key, 0))
+            sums = Sums(one, target.space.copies[0], (*seed, 0))
             self.sums = sums if sums.usable else None
         if self.sums is None:
             check_width(target)
@@ -71,7 +71,7 @@ class Sampler:
 
     @functools.cached_property
     def _first(self) -> kernels.Particles:
-        return kernels.first_draw(self.target, jax.random.fold_in(self.key, 1), self.target.batch)
+        return kernels.first_draw(self.target, Stream.of(*self.seed, 1), self.target.batch)
 
     @functools.cached_property
     def draws(self) -> Array:
@@ -84,9 +84,9 @@ class Sampler:
         """A larger one."""
         if self.sums:
             return self.draws
-        keys = jax.random.split(jax.random.fold_in(self.key, 3), _SAMPLE_BATCHES)
+        streams = [Stream.of(*self.seed, 3, index) for index in range(_SAMPLE_BATCHES)]
         shape = self.target.batch, self._first.gradient is not None
-        found = [kernels.draw(self.target, key, *shape).value for key in keys]
+        found = [kernels.draw(self.target, stream, *shape).value for stream in streams]
         return self.sign * np.concatenate(found, dtype=np.float64)
 
     def moments(self) -> tuple[float, float]:
@@ -106,8 +106,8 @@ class Sampler:
 
     def _build(self, kind: type[Ladder], runs: int, patience: int) -> Ladder:
         first = self._first if kind is Tilts else self._first._replace(gradient=None)
-        number = 4 + 2 * (runs + 100 * patience) + (kind is Levels)
-        return kind(self.target, jax.random.fold_in(self.key, number), first, runs, patience)
+        seed = *self.seed, 4 + (kind is Levels), runs, patience
+        return kind(self.target, seed, first, runs, patience)
 
     def _plans(self) -> list[tuple[type[Ladder], int, int]]:
         """Each ladder's kind, the runs in one batch, and how long its chains are."""
@@ -123,9 +123,9 @@ class Sampler:
         ]
 
     def _probe(self, radius: float, batches: int) -> tuple[Array, Array]:
-        key, gradients = jax.random.fold_in(self.key, 2), self._first.gradient is not None
+        gradients = self._first.gradient is not None
         found = [
-            probes.probe(self.target, key, np.int32(index), radius, 0.0, gradients)
+            probes.probe(self.target, Stream.of(*self.seed, 2, index), radius, 0.0, gradients)
             for index in range(batches)
         ]
         values, log_weights = np.hstack([np.array(pair, np.float64) for pair in found])

@@ -24,7 +24,8 @@ from jax.tree_util import Partial
 
 from ldpjax.models import IID, Bernoulli, Laplace, Model, Normal, Simulator, draw_of, pure_model
 from ldpjax.models.pytree import Pytree
-from ldpjax.sampling import noise, quantiles
+from ldpjax.sampling import quantiles
+from ldpjax.sampling.noise import Stream
 
 _PILOT_DRAWS = 16_384
 _FULL_WHITENING = 256
@@ -56,9 +57,9 @@ class Space(Pytree):
             fn = jax.vmap(fn)
         return fn(z.reshape(self.copies + self.shape))
 
-    def draw(self, key: jax.Array, count: int) -> jax.Array:
+    def draw(self, stream: Stream, count: int) -> jax.Array:
         """Points from the model, of shape (count, size)."""
-        return noise.normal(key, count, self.size, self.dtype)
+        return stream.normal(count, self.size, self.dtype)
 
     def decode(self, z: jax.Array) -> Any:
         """The data at one point."""
@@ -94,9 +95,9 @@ class Pixels(Space):
         """Shape (size,), and infinite for a pixel that is certain."""
         return jnp.broadcast_to(self.log_odds, self.copies + self.shape).ravel()
 
-    def draw(self, key: jax.Array, count: int, shift: Any = 0.0) -> jax.Array:
+    def draw(self, stream: Stream, count: int, shift: Any = 0.0) -> jax.Array:
         logits = self.logits + shift
-        rare = noise.uniform(key, count, self.size, self.dtype) < jax.nn.sigmoid(-jnp.abs(logits))
+        rare = stream.uniform(count, self.size, self.dtype) < jax.nn.sigmoid(-jnp.abs(logits))
         return (rare != (logits > 0)).astype(self.dtype)
 
 
@@ -109,8 +110,8 @@ class Draws(Space):
         self._describe(draw.shape, draw.dtype)
         self.dtype = draw.dtype
 
-    def draw(self, key: jax.Array, count: int) -> jax.Array:
-        return self.model.sample(key, (count, *self.copies)).reshape(count, self.size)
+    def draw(self, stream: Stream, count: int) -> jax.Array:
+        return self.model.sample(stream.keys(1)[0], (count, *self.copies)).reshape(count, self.size)
 
 
 class Density(Space):
@@ -148,8 +149,8 @@ class Density(Space):
     def _data(self, z: jax.Array) -> jax.Array:
         return self._bijection(self._free(z)) if self._bijection else self._free(z)
 
-    def draw(self, key: jax.Array, count: int) -> jax.Array:
-        x = self.model.sample(key, (count * math.prod(self.copies),))
+    def draw(self, stream: Stream, count: int) -> jax.Array:
+        x = self.model.sample(stream.keys(1)[0], (count * math.prod(self.copies),))
         free = self._bijection.inv(x) if self._bijection else x
         z = (free.reshape(len(x), -1) - self.center) / self.scale
         if self.mixing is not None:
@@ -219,7 +220,7 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
 
 
 def space_of(model: Model, *, chains: bool) -> Space:
-    """The best coordinates for a model. Without ``chains``, any model that can be sampled has some."""
+    """The best coordinates for a model. Without ``chains``, its own draws will do."""
     if isinstance(model, IID):
         one = space_of(model.model, chains=chains)
         return one.with_copies((model.n, *one.copies))

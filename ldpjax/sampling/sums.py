@@ -21,6 +21,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from ldpjax.sampling import probes, ties
+from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.runs import MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
 from ldpjax.sampling.spaces import Noise, Pixels
 from ldpjax.sampling.target import Target, in_chunks
@@ -56,7 +57,7 @@ def _merged(bins: Any, scores: Array, log_weights: Array) -> _Points:
 
 @jax.jit
 def _scores(target: Target, z: jax.Array) -> jax.Array:
-    return in_chunks(target, lambda _, part: jax.vmap(target)(part), jax.random.key(0), z)
+    return in_chunks(target, lambda _, part: jax.vmap(target)(part), Stream.of(), z)
 
 
 def _sums(rng: np.random.Generator, scores: Array, chances: Array, n: int, trials: int) -> Array:
@@ -86,9 +87,8 @@ class Sums:
 
     method = "tilting one observation"
 
-    def __init__(self, one: Target, n: int, key: jax.Array) -> None:
-        self.one, self.n, self.key = one, n, key
-        self._seed = np.asarray(jax.random.key_data(key)).tolist()
+    def __init__(self, one: Target, n: int, seed: Seed) -> None:
+        self.one, self.n, self.seed = one, n, seed
         self._scalar = one.space.size == 1 and isinstance(one.space, Noise | Pixels)
         self._points = functools.cache(self._point_set)
         self._trials = functools.lru_cache(256)(self._draw)
@@ -112,15 +112,15 @@ class Sums:
         """Scores of single observations, and their log weights."""
         space = self.one.space
         if not self._scalar:
-            index = np.int32(batch * MIN_RUNS + run)
-            found = probes.probe(self.one, self.key, index, _PROBE_RADIUS, 0.75, False)
+            stream = Stream.of(*self.seed, run, batch)
+            found = probes.probe(self.one, stream, _PROBE_RADIUS, 0.75, False)
             scores, log_weights = (np.asarray(x, np.float64) for x in found)
         else:
             if isinstance(space, Pixels):
                 z = np.arange(_NODES) % 2.0
                 log_weights = -np.logaddexp(0, (1 - 2 * z) * space.log_odds.item())
             else:
-                shift = np.random.default_rng([*self._seed, run, batch]).random()
+                shift = generator(*self.seed, run, batch).random()
                 v = ((np.arange(_NODES) + shift) * 2 / _NODES - 1) * math.asinh(_REACH)
                 z = np.sinh(v)
                 log_weights = np.log(np.cosh(v)) - z**2 / 2
@@ -181,7 +181,7 @@ class Sums:
             if points is None:
                 return None
             chances, log_total = points.tilted(self._tilts[k])
-            rng = np.random.default_rng([*self._seed, run, effort, k])
+            rng = generator(*self.seed, run, effort, k)
             trials = _TRIALS << (effort if self._scalar else effort // 2)
             sums.append(_sums(rng, points.scores, chances, self.n, trials))
             log_totals.append(self.n * log_total)
@@ -189,7 +189,7 @@ class Sums:
 
     def means(self) -> Array:
         """Untilted draws of the mean."""
-        rng = np.random.default_rng(self._seed)
+        rng = generator(*self.seed)
         scores, chances = self._pilot.scores, self._pilot.tilted(0.0)[0]
         order = np.argsort(scores)
         return self.center + _sums(rng, scores[order], chances[order], self.n, 4096) / self.n

@@ -13,6 +13,7 @@ from ldpjax import checks
 from ldpjax.models import Model
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 from ldpjax.sampling import ties
+from ldpjax.sampling.noise import seed_of
 from ldpjax.sampling.sampler import Sampler
 from ldpjax.sampling.target import Statistic, Target
 
@@ -54,7 +55,7 @@ def tilted_tail(
         -14
     """
     thresholds = ties.thresholds_of(threshold)
-    return Sampler(key, Target(statistic, model), side, rel_error, budget).tail(thresholds)
+    return Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget).tail(thresholds)
 
 
 class TiltedThreshold(NamedTuple):
@@ -95,7 +96,7 @@ def tilted_threshold(
     level = (
         CONFIDENCE if confidence is None else float(checks.probability("confidence", confidence))
     )
-    sampler = Sampler(key, Target(statistic, model), side, rel_error, budget)
+    sampler = Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget)
     offset, span, _ = sampler.lattice
     for reach in (1.0, 4.0):
         candidates = sampler.guess(goal + np.linspace(reach, -reach, 201))

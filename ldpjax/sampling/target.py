@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from jax.tree_util import Partial
 from ldpjax.devices import shard
 from ldpjax.models import MeanOf, Model, pure
 from ldpjax.models.pytree import Pytree
+from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.spaces import Space, space_of
 
 Statistic = Callable[..., Any]
@@ -33,16 +35,6 @@ def on_cpu() -> bool:
 
 def _power_of_two(value: float, low: int, high: int) -> int:
     return 2 ** int(math.log2(min(max(value, low), high)))
-
-
-def checked_key(key: Any) -> jax.Array:
-    """One JAX random key, of either style."""
-    dtype, shape = getattr(key, "dtype", None), np.shape(key)
-    if dtype == jnp.uint32 and shape == (2,):
-        return jax.random.wrap_key_data(key)
-    if dtype is None or shape or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        raise ValueError(f"key must be one random key, such as jax.random.key(0); got {key!r}")
-    return key
 
 
 def _at_size(statistic: Statistic, draw: Any, n: int) -> Statistic:
@@ -88,7 +80,14 @@ class Target(Pytree):
         return isinstance(self.statistic, MeanOf) and bool(self.space.copies)
 
     def __call__(self, z: jax.Array) -> jax.Array:
-        return self.sign * self.statistic(self.space.decode(z)).reshape(()).astype(self.dtype)
+        return self.sign * self.statistic(self.data(z)).reshape(()).astype(self.dtype)
+
+    def data(self, z: jax.Array) -> Any:
+        """The draw at a point."""
+        # XLA would fuse the making of the draw into a network's first layer, and so repeat it for
+        # every unit. It cannot fuse across a branch, even one that is always taken.
+        blank = functools.partial(jax.tree.map, jnp.zeros_like)
+        return jax.lax.cond(self.sign != 0, lambda x: x, blank, self.space.decode(z))
 
     def signed(self, sign: int) -> Target:
         target = copy.copy(self)
@@ -133,12 +132,12 @@ def _apply(statistic: Statistic, x: Any, n: Any = None) -> Any:
     return statistic(x) if n is None else statistic(x, n)
 
 
-def in_chunks(target: Target, fn: Callable[..., Any], key: jax.Array, batch: Any) -> Any:
-    """``fn(key, part)`` over a batch's first axis, a chunk at a time and across all devices."""
+def in_chunks(target: Target, fn: Callable[..., Any], stream: Stream, batch: Any) -> Any:
+    """``fn(stream, part)`` over a batch's first axis, a chunk at a time and across all devices."""
     count = len(jax.tree.leaves(batch)[0])
     steps = max(1, count // target.chunk)
     if steps == 1:
-        return shard(fn(key, shard(batch)))
-    parts = jax.tree.map(lambda x: x.reshape(steps, -1, *x.shape[1:]), batch)
-    out = jax.lax.map(lambda x: fn(x[0], shard(x[1])), (jax.random.split(key, steps), parts))
+        return shard(fn(stream, shard(batch)))
+    parts = jnp.arange(steps), jax.tree.map(lambda x: x.reshape(steps, -1, *x.shape[1:]), batch)
+    out = jax.lax.map(lambda x: fn(stream.at(x[0], steps), shard(x[1])), parts)
     return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), out)
