@@ -47,7 +47,7 @@ def sweep(results: xr.Dataset, name: str, ax: Axes | None = None, *, x: str | No
             ax.plot(line[x].values, line[name].values, "o-", color=colour, ms=3.5, label=label)
     ax.set(xlabel=x, ylabel=_literal(name))
     if others:
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -13,7 +13,7 @@ from ldpjax.sweeps.grid import Cell
 from ldpjax.sweeps.job import Job, Outcome, failure
 
 MAX_IN_FLIGHT = 4096
-Outcomes = Generator[tuple[int, Outcome], None, None]
+Outcomes = Generator[dict[int, Outcome], None, None]
 
 
 def check_executor(executor: object) -> None:
@@ -36,9 +36,9 @@ def _refuse_deadlock(pool: Executor) -> None:
 
 
 def compute(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
-    """Each cell's position and outcome. Closing the generator cancels what has not started."""
+    """Outcomes by position, in lots. Closing the generator cancels what has not started."""
     if executor is None:
-        return ((position, job(cell)) for position, cell in cells.items())
+        return ({position: job(cell)} for position, cell in cells.items())
     return (_on_dask if hasattr(executor, "gather") else _on_executor)(job, cells, executor)
 
 
@@ -56,14 +56,14 @@ def _on_executor(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcom
     try:
         while waiting or flying:
             if not waiting or not landed.empty() or len(flying) >= MAX_IN_FLIGHT:
-                future = landed.get()
-                yield flying.pop(future), _outcome(future)
+                batch = [landed.get() for _ in range(max(1, landed.qsize()))]
+                yield {flying.pop(future): _outcome(future) for future in batch}
                 continue
             position = waiting.pop()
             try:
                 future = executor.submit(job, cells[position])
             except Exception as error:  # A broken pool: what is in flight may still land.
-                yield position, failure(error)
+                yield {position: failure(error)}
             else:
                 flying[future] = position
                 future.add_done_callback(landed.put)
@@ -94,8 +94,8 @@ def _on_dask(job: Job, cells: dict[int, Cell], client: Any) -> Outcomes:
                 outcomes = client.gather(batch)
             except Exception:
                 outcomes = map(_outcome, batch)
-            for future, outcome in zip(batch, outcomes, strict=True):
-                yield flying.pop(future), outcome
+            yield dict(zip(map(flying.pop, batch), outcomes, strict=True))
+            for future in batch:
                 future.release()
     finally:
         for future in flying:

@@ -11,7 +11,7 @@ import io
 import os
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from importlib.util import find_spec
 from numbers import Integral
@@ -92,12 +92,16 @@ def sweep(
             "cell(s) are kept. If its results changed, set a new version and use another folder"
         )
     missing = {position: cells[position] for position in mine if position not in outcomes}
-    with _progress() as bar, closing(compute(job, missing, executor)) as arriving:
+    with (
+        _progress() as bar,
+        closing(compute(job, missing, executor)) as arriving,
+        ThreadPoolExecutor(8) as writers,
+    ):
         task = bar.add_task(settings.function, total=len(mine), completed=len(outcomes))
-        for position, outcome in arriving:
-            folder.save(cells[position], outcome)
-            outcomes[position] = outcome
-            bar.advance(task)
+        for lot in arriving:  # Written together, so that the waits for the disk overlap.
+            list(writers.map(folder.save, [cells[position] for position in lot], lot.values()))
+            outcomes |= lot
+            bar.advance(task, len(lot))
     dataset = merge(axes, outcomes, settings)
     if shard is None:
         content = io.BytesIO()  # HDF5 does not fail cleanly on a full disk, so it never sees one.
