@@ -1,4 +1,4 @@
-"""The one Analysis, behind ``analyze``, ``characterize``, ``analyze_statistics`` and ``analyze_model``."""
+"""The one Analysis, whether it comes from scores, whole statistics or a model."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Analysis:
         self.h0, self.h1, self.notes = h0, h1, tuple(notes)
         self.sign = -1 if lower_is_h1 else 1
         self._threshold = functools.lru_cache(4096)(self._find_threshold)
-        self._lmgf = functools.lru_cache(64)(methods.float64_lmgf)
+        self._lmgf: Callable[..., Lmgf] = functools.lru_cache(64)(methods.float64_lmgf)
 
     @property
     def sizes(self) -> tuple[int, ...] | None:
@@ -56,7 +56,9 @@ class Analysis:
     def checked_n(self, n: ArrayLike) -> NDArray[np.int64]:
         sizes = checks.observations(n)
         if self.sizes and not np.isin(sizes, self.sizes).all():
-            raise ValueError(f"the statistic was sampled at n = {list(self.sizes)} only; got {n}")
+            raise ValueError(
+                f"the statistic was sampled at n = {list(self.sizes)} only; got {sizes}"
+            )
         return sizes
 
     def _tails(
@@ -193,7 +195,7 @@ class Analysis:
         return datasets.curve(self, n, alpha, threshold, method, confidence)
 
     def det(self, n: ArrayLike, points: int = 41) -> xr.Dataset:
-        """Misses against false alarms as the threshold moves, with the variables of :meth:`curve`."""
+        """Misses against false alarms as the threshold moves; variables as in :meth:`curve`."""
         return datasets.det(self, n, points)
 
     def tradeoff(self, points: int = 41) -> xr.Dataset:

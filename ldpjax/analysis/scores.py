@@ -83,7 +83,8 @@ def _check_probabilities(classes: Sequence[Parts], clip: Range | None) -> None:
     if saturated and not np.isfinite(clip or UNBOUNDED).all():
         raise ValueError(
             f"{saturated:,} probabilities are at or beyond 0 or 1, so their log-odds are infinite; "
-            "supply the logits instead, or a clip such as clip=(1e-6, 0.999999) (--clip 1e-6 0.999999)"
+            "supply the logits instead, or a clip such as clip=(1e-6, 0.999999) (--clip 1e-6 "
+            "0.999999)"
         )
 
 
@@ -92,7 +93,8 @@ def _check_direction(mean0: float, mean1: float, lower_is_h1: bool) -> None:
     if mean0 > mean1 if not lower_is_h1 else mean0 < mean1:
         way, fix = ("higher", "leave out") if lower_is_h1 else ("lower", "pass")
         raise ValueError(
-            f"the scores look reversed: H1's mean ({mean1:.6g}) is {way} than H0's ({mean0:.6g}). If "
+            f"the scores look reversed: H1's mean ({mean1:.6g}) is {way} than H0's ({mean0:.6g}). "
+            "If "
             f"{way} scores mean H1, {fix} lower_is_h1=True (--lower-is-h1); otherwise check the "
             "order of the classes, and look for outliers"
         )
@@ -135,13 +137,15 @@ class ScoreAnalysis(Analysis):
             )
         if self.clip:
             notes.append(
-                f"Each score is clipped to [{self.clip[0]:.10g}, {self.clip[1]:.10g}] before averaging. "
+                f"Each score is clipped to [{self.clip[0]:.10g}, {self.clip[1]:.10g}] before "
+                "averaging. "
                 "That changes the detector: deploy the same clip."
             )
         for name, members in zip(HYPOTHESES, self.members, strict=True):
             notes += self._class_assumptions(name, members)
         notes.append(
-            "Beyond a class's most extreme score, its tail is no heavier than a cautious generalized "
+            "Beyond a class's most extreme score, its tail is no heavier than a cautious "
+            "generalized "
             "Pareto fit, and ends there if that score is tied ten times or more."
         )
         return notes
@@ -152,7 +156,8 @@ class ScoreAnalysis(Analysis):
         notes, subject = [], f"The {count:,} {name} scores"
         if len(members) > 1:
             notes.append(
-                f"{subject} fall in {len(members):,} groups. All n observations come from one group, "
+                f"{subject} fall in {len(members):,} groups. All n observations come from one "
+                "group, "
                 "drawn by its share of the rows, and no other group occurs."
             )
             subject = f"Within {len(series) or 'their'} groups, the {name} scores"
@@ -175,7 +180,8 @@ class ScoreAnalysis(Analysis):
             notes.append(f"{subject} are independent, as declared; this was not tested.")
         elif all(m.summary.is_sorted for m in members.values()):
             notes.append(
-                f"{subject} are sorted, so dependence cannot be tested; they are taken as independent."
+                f"{subject} are sorted, so dependence cannot be tested; they are taken as "
+                "independent."
             )
         else:
             notes.append(f"{subject} show no serial dependence, and are taken as independent.")
@@ -238,7 +244,8 @@ def analyze(
         lower_is_h1: Decide H1 when T ≤ γ, as for distances.
         log_odds: The scores are probabilities; average their log-odds.
         clip: Clip each score to (low, high), or state the range of bounded scores. With
-            ``log_odds``, a clip between 0 and 1 is read as probabilities, and any other as log-odds.
+            ``log_odds``, a clip between 0 and 1 is read as probabilities, and any other as
+            log-odds.
 
     Example:
         >>> import numpy as np, ldpjax as ldp
@@ -291,7 +298,8 @@ def analyze_statistics(
         classes = [{n: summary.mapped(np.negative) for n, summary in c.items()} for c in classes]
     notes = [
         "The draws of the statistic are independent, and were not used to train the detector.",
-        f"Errors are counted among the draws at n = {sorted(classes[0])}, and hold for those n only.",
+        f"Errors are counted among the draws at n = {sorted(classes[0])}, and hold for those n "
+        "only.",
     ]
     return Analysis(
         Statistics(classes[0]), Statistics(classes[1]), notes=notes, lower_is_h1=lower_is_h1

@@ -2,8 +2,8 @@
 
 If U ≥ E exp(t s), then P(T ≥ γ) ≤ Uⁿ exp(−ntγ) for every n and γ at once. U comes from betting: a
 gambler who stakes against a claimed mean, and whose wealth grows by a factor 1/δ, refutes it at
-level δ. The tilts are fixed by the range before the scores are seen and share δ between them, so the
-best may be chosen afterward and no scores are spent on choosing it.
+level δ. The tilts are fixed by the range before the scores are seen and share δ between them, so
+the best may be chosen afterward and no scores are spent on choosing it.
 """
 
 from __future__ import annotations

@@ -5,8 +5,8 @@ a probability furthest gives its confidence limit. To first order the probabilit
 weights through the mean of each point's influence g, and the extreme weightings are then
 wⱼ ∝ 1/(a − gⱼ). Recomputing the probability under them carries skewness and the nonlinearity in n,
 which a standard error does not. As in the exact binomial interval, the upper limit counts one more
-score at the top, since a sample that happens to lack large scores looks more precise than it is, and
-the lower limit moves the top score to the bottom, since it may be a fluke.
+score at the top, since a sample that happens to lack large scores looks more precise than it is,
+and the lower limit moves the top score to the bottom, since it may be a fluke.
 """
 
 from __future__ import annotations

@@ -65,7 +65,8 @@ class Summary:
                     ~(np.isfinite(array) & (np.abs(array) <= np.float64(LARGEST_SCORE)))
                 )
                 raise ValueError(
-                    f"{name} must be finite, and at most {LARGEST_SCORE:g} in size, but {bad.size:,} "
+                    f"{name} must be finite, and at most {LARGEST_SCORE:g} in size, but "
+                    f"{bad.size:,} "
                     f"of {array.size:,} are not; the first is {array[bad[0]]} at index {bad[0]}"
                 )
             piece = Summary()

@@ -4,8 +4,8 @@ The estimate is the exact tail of the scores' own distribution. Its limits come 
 scores, and the upper one also carries the chance that one unseen score takes the mean over the
 threshold. Two checks decide whether the estimate may be quoted:
 
-- Effective samples. If the event rests on a handful of scores, it is withheld. The tail is monotone,
-  so the upper limit at the last threshold that had enough still holds.
+- Effective samples. If the event rests on a handful of scores, it is withheld. The tail is
+  monotone, so the upper limit at the last threshold that had enough still holds.
 - One big jump. If the unseen score's term dwarfs the rest, the tail is heavy and the limit is the
   answer.
 """

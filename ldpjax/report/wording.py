@@ -66,7 +66,8 @@ def headline(found: Findings) -> str:
     statistic = "their mean score" if "dependent" in found else "the statistic"
     return (
         f"Combine {_observations(found['required_n'])} and decide H1 when {statistic} is "
-        f"{_rule(found, found)}: that keeps {targets}, each at {found['confidence']:.0%} confidence."
+        f"{_rule(found, found)}: that keeps {targets}, each at {found['confidence']:.0%} "
+        "confidence."
     )
 
 
@@ -74,7 +75,8 @@ def _clip_advice(found: Findings, clip: Findings) -> str:
     ends = f"{clip['low']:.15g}", f"{clip['high']:.15g}"
     return (
         f"clipping each score to [{ends[0]}, {ends[1]}] (--clip {ends[0]} {ends[1]}) needs "
-        f"{_observations(clip['required_n'])}, with a mean of {_rule(found, clip)}. Deploy the same clip."
+        f"{_observations(clip['required_n'])}, with a mean of {_rule(found, clip)}. Deploy the "
+        "same clip."
     )
 
 

@@ -7,7 +7,8 @@ out of the convolution, which gives each point's chance of carrying the sum over
 what intervals are built from.
 
 Sums that take few values are enumerated. Others go on a grid, whose FFT is raised to a power;
-for very long sums a few frequencies do. Sizes follow the data, so this module is NumPy, and nothing in it is compiled.
+for very long sums a few frequencies do. Sizes follow the data, so this module is NumPy, and nothing
+in it is compiled.
 """
 
 from __future__ import annotations

@@ -26,8 +26,8 @@ class Saddlepoint(NamedTuple):
         tilt: t*. It is ±∞ at and beyond the edge of the support.
         rate: I(γ): −log P(s = γ) at the edge, ∞ beyond it, and NaN if the solve failed.
         curvature: φ″(t*).
-        status: Integer values of ``Status``: ``OK`` inside the support, ``AT_EDGE`` (of the support,
-            or of a domain where φ′ stays finite), ``BEYOND_SUPPORT``, ``OUTSIDE_TILTS`` or
+        status: Integer values of ``Status``: ``OK`` inside the support, ``AT_EDGE`` (of the
+            support, or of a domain where φ′ stays finite), ``BEYOND_SUPPORT``, ``OUTSIDE_TILTS`` or
             ``NOT_CONVERGED``.
     """
 

@@ -100,8 +100,10 @@ def test_bad_input_gets_one_message(run, command, cause):
         "{0}/asvspoof/verification.txt --score 3 --label 2 --h1 target --h0 nontarget",
         "{0}/asvspoof/countermeasure.txt --score 4 --label 3 --h1 bonafide --group 2",
         "{0}/plda/scores.npy --labels {0}/plda/targets.npy",
-        "{0}/deepface/face-recognition-pivot.csv --score Facenet_cosine --label decision --lower-is-h1",
-        "{0}/forecasts/forecast_results_2018.csv --score Democrat_WinProbability --label Democrat_Won",
+        "{0}/deepface/face-recognition-pivot.csv --score Facenet_cosine --label decision "
+        "--lower-is-h1",
+        "{0}/forecasts/forecast_results_2018.csv --score Democrat_WinProbability --label "
+        "Democrat_Won",
     ],
 )
 def test_every_real_set_gets_a_required_n(data, run, command):
