@@ -20,7 +20,7 @@ THRESHOLDS = np.linspace(-2, 2, 200)
 
 
 def numpy_rates(scores: np.ndarray, thresholds: np.ndarray, steps: int = 4) -> np.ndarray:
-    """Newton's method from t = 0, vectorised over the scores, with nothing allocated in the loop."""
+    """Newton's method from t = 0, vectorised over the scores, allocating nothing in the loop."""
     squares, weights, rates = scores**2, np.empty_like(scores), []
     for threshold in thresholds:
         t = 0.0

@@ -50,7 +50,29 @@ def limit_mean(source: Source) -> float:
         return float(source.lmgf(None).mean)
 
 
+def _concentrates(source: Source) -> bool:
+    """Whether T narrows as 1/√n, as a large-deviation principle in n needs.
+
+    A mean of scores does. A statistic that only divides a fixed quantity by n, as a CNN's logit
+    does under H0, narrows as 1/n, and one n alone cannot tell the two apart.
+    """
+    if isinstance(source, ScoreSource) and source.sizes is None:
+        return True
+    sizes = source.sizes or (16, 64)
+    if len(sizes) < 2:
+        return False
+    small, large = sizes[min(int(np.searchsorted(sizes, sizes[-1] / 4)), len(sizes) - 2)], sizes[-1]
+    wide, narrow = (source.moments(n)[1] for n in (small, large))
+    return min(wide, narrow) > 0 and 0.2 < math.log(wide / narrow) / math.log(large / small) < 0.8
+
+
 def exponent(source: Source, threshold: float, side: Side, confidence: float | None) -> Verdict:
+    """The rate at which a tail falls with n; unchecked and without limits for None."""
+    found = _rate(source, threshold, side, confidence)
+    return found if _concentrates(source) else found._replace(status=Status.NO_EXPONENT)
+
+
+def _rate(source: Source, threshold: float, side: Side, confidence: float | None) -> Verdict:
     if isinstance(source, ScoreSource):
         return source.exponent(threshold, checks.side(side), confidence)
     import jax

@@ -56,7 +56,8 @@ def _lmgfs(a: Analysis) -> xr.Dataset:
     with jax.enable_x64(True):
         gap = abs(limit_mean(a.h1) - limit_mean(a.h0))
         lmgfs = a.lmgf0, a.lmgf1
-        stds = np.array([math.sqrt(lmgf.variance) or 1.0 for lmgf in lmgfs])
+        n = a.sizes[-1] if a.sizes else 64
+        stds = np.array([source.moments(n)[1] * math.sqrt(n) or 1.0 for source in (a.h0, a.h1)])
         reaches = np.clip(gap / stds, 0.1, 1.0) / stds
         tilts = np.linspace(-0.4 * reaches, reaches.max(), 101, axis=1) * [[a.sign], [-a.sign]]
         values = [np.asarray(lmgf(t)) for lmgf, t in zip(lmgfs, tilts, strict=True)]

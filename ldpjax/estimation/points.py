@@ -119,7 +119,7 @@ def _lattice_within(values: Floats, tolerance: float) -> Lattice:
 
 
 def find_lattice(values: Floats) -> Lattice:
-    """The coarsest lattice that holds these increasing values, at the precision they were kept in."""
+    """The coarsest lattice that holds these increasing values, at their stored precision."""
     size = float(np.abs(values[[0, -1]]).max())
     exact = _lattice_within(values, 4 * np.finfo(np.float64).eps * size)
     if not 1e-30 < size < 1e30 or np.any(values.astype(np.float32) != values):

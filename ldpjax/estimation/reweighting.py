@@ -21,7 +21,7 @@ from ldpjax.theory.search import first_nonnegative
 
 
 def extreme_weights(counts: Floats, influence: Floats, confidence: float, direction: int) -> Floats:
-    """The plausible weights that most raise (+1) or lower (−1) the mean of an increasing influence."""
+    """The plausible weights that most raise (+1) or lower (−1) the mean influence."""
     counts = counts.copy()
     counts[-1 if direction > 0 else 0] += 1
     if direction < 0:

@@ -72,13 +72,13 @@ class Series(Independent):
         self._longest = max(self._rows // _FEWEST_BLOCKS, 1)
         variances = np.array([self._variance(2**j) for j in range(self._longest.bit_length())])
         self.memory = memory_length(variances, self._rows)
-        """The length of block that holds the dependence; None if the series is too short to tell."""
+        """The block length that holds the dependence; None if the series is too short."""
         drift = abs(self._level - self._mean)
         if self._rows < summary.count and drift > 5 * self.moments(self._rows)[1]:
             self.memory, self._longest = None, 0
 
     def _window_sums(self, length: int) -> Floats:
-        """Sums of consecutive centered rows. Windows overlap, and wrap so every row counts alike."""
+        """Sums of consecutive centered rows. Windows overlap and wrap, so all rows count alike."""
         stride = length // 4 if self._rows > 2**17 and length % 4 == 0 else 1
         running, inner = self._running, self._rows - length + 1
         whole = running[length::stride] - running[:inner:stride]

@@ -16,22 +16,9 @@ import numpy as np
 from ldpjax.estimation.sources import Draws, Independent, ScoreSource
 from ldpjax.estimation.summary import Summary
 from ldpjax.estimation.tail import Verdict
-from ldpjax.results import Status
 
 if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
-
-
-def concentrates(sizes: tuple[int, ...], stds: list[float]) -> bool:
-    """Whether T narrows as 1/√n, as a large-deviation principle in n needs.
-
-    A statistic that only divides a fixed quantity by n, as the CNN's does under H0, narrows as 1/n.
-    One size cannot tell the two apart.
-    """
-    if len(sizes) < 2 or min(stds[-2:]) <= 0:
-        return False
-    first = min(int(np.searchsorted(sizes, sizes[-1] / 4)), len(sizes) - 2)
-    return -0.8 < math.log(stds[-1] / stds[first]) / math.log(sizes[-1] / sizes[first]) < -0.2
 
 
 class Statistics(ScoreSource):
@@ -52,8 +39,6 @@ class Statistics(ScoreSource):
     def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
         n = self.sizes[-1]
         *rates, status, _ = self._at[n].exponent(threshold, sign, confidence)
-        if not concentrates(self.sizes, [self.moments(k)[1] for k in self.sizes]):
-            status = Status.NO_EXPONENT
         plugin, lower, upper = np.array(rates) / n
         return Verdict(plugin, lower, upper, status)
 

@@ -53,7 +53,7 @@ class Stretch(NamedTuple):
     doubt: float = 0.0
 
     def apply(self, log_p: float, direction: int) -> float:
-        """The corrected probability, with the doubt taken upward (+1), downward (−1) or not at all."""
+        """The corrected probability, with the doubt taken up (+1), down (−1) or not at all."""
         if self == UNSTRETCHED:
             return log_p
         deviate = ndtri_exp(log_p)

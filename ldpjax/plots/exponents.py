@@ -42,7 +42,7 @@ def _withheld(table: xr.Dataset, name: str) -> str:
 
 
 def rates(table: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """Both rate functions with their bands, as far as the data support them; from ``Analysis.tradeoff``."""
+    """Both rate functions, as far as the data support them; from ``Analysis.tradeoff``."""
     ax = axes(ax)
     curves = (("false_alarm_exponent", "$I_0$, false alarm"), ("miss_exponent", "$I_1$, miss"))
     for colour, (name, label) in zip(COLOURS, curves, strict=False):

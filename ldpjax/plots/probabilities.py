@@ -33,7 +33,7 @@ def estimates(
     label: str | None = None,
     colour: str = COLOURS[0],
 ) -> Axes:
-    """One probability against ``x``, from the variables ``prefix_log_p``, ``prefix_log_lower`` etc."""
+    """One probability against ``x``, from ``prefix_log_p``, ``prefix_log_lower`` etc."""
     ax, along = axes(ax), table[x].values
     p, lower, upper = _log10(table, prefix)
     ax.plot(along, p, "o-", color=colour, markersize=3.5, label=label)

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _CAPTIONS = {
-    "errors": "Errors against n. Bands are 95% intervals; hollow triangles are upper bounds, shown where the estimate is withheld.",
+    "errors": "Errors against n, with 95% bands. Triangles are bounds on withheld estimates.",
     "det": "Misses against false alarms as the threshold moves.",
     "histograms": "The scores of each class.",
     "lmgf": "Each class's log moment generating function, before any checks.",
-    "rates": "How fast each error falls with n at a fixed threshold, as far as the data support it.",
+    "rates": "How fast each error falls with n at a fixed threshold, where the data support it.",
     "tradeoff": "What one exponent costs in the other.",
     "backtest": "Predicted against counted errors.",
 }
