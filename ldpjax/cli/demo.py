@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from ldpjax.cli.analyze import check_outputs
+
 SHIFT = 1.0
 TRAINING, HELD_OUT = 10_000, 200_000
 
