@@ -3,6 +3,9 @@ from .networks import CNN as CNN
 from .networks import MLP as MLP
 from .networks import Mixture as Mixture
 from .networks import Standardize as Standardize
+from .scoring import scores as scores
+from .storage import load as load
+from .storage import save as save
 from .training import Fit as Fit
 from .training import train as train
 from .training import train_many as train_many

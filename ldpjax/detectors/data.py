@@ -10,53 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from ldpjax.detectors.rows import as_rows, check_rows, is_model, power_of_two
 from ldpjax.models.distributions import draw_of, pure_model
 
 FOLDS = 8
 """Validation rows fall into this many folds, whose disagreement gives a standard error."""
 
 _SMALL = 2**22
-
-
-def is_model(source: Any) -> bool:
-    """Whether to sample from it. Data frames have a ``sample`` too, but are arrays."""
-    return hasattr(source, "sample") and not hasattr(source, "__array__")
-
-
-def as_rows(name: str, values: Any) -> NDArray[Any]:
-    """Observations along a first axis, without a copy. Shape (m,) is read as (m, 1)."""
-    rows = np.asarray(values)
-    if rows.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be an array of real numbers; got dtype {rows.dtype}")
-    if rows.ndim == 0 or rows.size == 0:
-        raise ValueError(f"{name} must hold one observation in each row; got shape {rows.shape}")
-    return rows[:, None] if rows.ndim == 1 else rows
-
-
-def check_finite(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
-    """Refuse missing and infinite values, naming the first."""
-    if not (finite := np.isfinite(rows)).all():
-        index = np.unravel_index(finite.argmin(), rows.shape)
-        raise ValueError(f"{name} must be finite; row {first_row + index[0]} holds {rows[index]}")
-
-
-def check_precision(name: str, rows: NDArray[Any]) -> None:
-    """Refuse features whose variation would be lost in JAX's float type."""
-    info = jnp.finfo(jnp.result_type(float))
-    if rows.dtype.itemsize <= info.dtype.itemsize or len(rows) < 16:
-        return
-    spread, size = np.ptp(rows, axis=0), np.abs(rows).max(axis=0)
-    lost = (spread < 64 * float(info.eps) * size) & (spread > 1e-14 * size)
-    if lost.any() or (size > float(info.max)).any():
-        raise ValueError(
-            f"{info.dtype} cannot hold the variation of a feature of {name}: "
-            "centre and scale it, or set JAX_ENABLE_X64=1"
-        )
-
-
-def power_of_two(count: int) -> int:
-    """The least power of two that is not below the count."""
-    return 1 << (count - 1).bit_length()
 
 
 def _padded(values: NDArray[Any]) -> NDArray[Any]:
@@ -111,8 +71,7 @@ class Examples:
             self.shape = draw_of(source).shape or (1,)
             return
         self.rows = as_rows(name, source)
-        check_finite(name, self.rows)
-        check_precision(name, self.rows[:: -(-len(self.rows) // 1024)])
+        check_rows(name, self.rows)
         self.count, self.shape = len(self.rows), self.rows.shape[1:]
         self.pool = jnp.asarray(_padded(self.rows))
 
@@ -131,7 +90,7 @@ class Examples:
         if math.isinf(size):
             key = jax.random.key(rng.integers(2**31))
             rows = np.asarray(draw(self.pool, key, length))
-            check_finite(f"a draw of {self.name}", rows)
+            check_rows(f"a draw of {self.name}", rows)
             return Split(None, np.float32(size), rows), rows
         if not 2 <= size <= self.count:
             raise ValueError(f"cannot train on {size} of the {self.count} rows of {self.name}")

@@ -2,7 +2,7 @@
 
 A round's candidate is the mean of its iterates, which has little of their noise. Held-out losses
 are noisy too, and the lowest is often just lucky. So the latest candidate is kept unless it is
-worse than the best by more than a standard error, taken by a jackknife over the folds.
+worse than the best by more than two standard errors, taken by a jackknife over the folds.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Plan:
         optimizer: The Optax transformation.
         batch_size: Rows of each class in a step.
         cautious: Whether the starting weights are already good. The prior is then centred on them,
-            and they stay unless a candidate beats them by a standard error.
+            and they stay unless a candidate beats them whichever fold is left out.
     """
 
     forward: Any
@@ -96,7 +96,7 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
         params, rest, state, means = carry
         keys = jax.random.split(jax.random.fold_in(run.key, i), len(splits))
         rows = [batch(*own, plan.batch_size) for own in zip(plan.pools, splits, keys, strict=True)]
-        x = jnp.concatenate(rows, dtype=float)
+        x = jnp.concatenate(rows)
         (value, rest), gradients = jax.value_and_grad(loss, has_aux=True)(params, rest, x)
         gradients = jax.tree.map(with_prior, gradients, params, run.first_params)
         updates, state = plan.optimizer.update(gradients, state, params)
@@ -120,7 +120,7 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 def _held_out_losses(plan: Plan, splits: list[Split], params: Any, rest: Any) -> jax.Array:
     """The validation loss with each fold left out in turn: (FOLDS,)."""
     x = jnp.concatenate(
-        [s.validation.reshape(FOLDS, -1, *s.validation.shape[1:]) for s in splits], 1, float
+        [s.validation.reshape(FOLDS, -1, *s.validation.shape[1:]) for s in splits], 1
     )
     scores = jax.lax.map(lambda rows: plan.forward(params, rest, shard(rows), False)[0], x)
 
@@ -137,7 +137,7 @@ def _held_out_losses(plan: Plan, splits: list[Split], params: Any, rest: Any) ->
 
 def _clearly_above(losses: jax.Array, reference: jax.Array) -> jax.Array:
     gap = losses - reference
-    return gap.mean() > jnp.sqrt((FOLDS - 1) * gap.var())
+    return gap.mean() > 2 * jnp.sqrt((FOLDS - 1) * gap.var())
 
 
 @jax.jit
@@ -153,7 +153,7 @@ def advance(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple
     losses = _held_out_losses(plan, splits, candidate, moved.rest)
     start = jnp.where(stop == 0, losses, run.start)
     worse = _clearly_above(losses, run.best)
-    keep = ~worse & (_clearly_above(start, losses) | (not plan.cautious))
+    keep = ~worse & (jnp.all(losses < start) | (not plan.cautious))
     kept, kept_step = optax.tree.where(
         keep, ((candidate, moved.rest), stop), (run.kept, run.kept_step)
     )

@@ -20,7 +20,14 @@ from jax.typing import ArrayLike
 from ldpjax import checks
 from ldpjax.models.distributions import as_shape
 
-ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
+
+def _soft_clip(x: jax.Array) -> jax.Array:
+    """x/(1 + x⁴)^¼: smooth and bounded like tanh, but straighter, as many LLRs are."""
+    x = jnp.clip(x, -1e3, 1e3)
+    return x * jax.lax.rsqrt(jnp.sqrt(1 + x**4))
+
+
+ACTIVATIONS = {"soft_clip": _soft_clip, "tanh": jnp.tanh, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
 MAX_COMPONENTS = 64
 _PATCH = 4
 
@@ -64,7 +71,7 @@ class MLP(nnx.Module):
     Args:
         in_features: The number of features in one observation.
         hidden: The widths of the hidden layers; () gives a linear score.
-        activation: "tanh", "relu" or "gelu".
+        activation: "soft_clip", "tanh", "relu" or "gelu".
         rngs: Draws the first weights.
 
     Example:
@@ -79,7 +86,7 @@ class MLP(nnx.Module):
         in_features: int,
         hidden: Sequence[int] = (10, 10),
         *,
-        activation: str = "tanh",
+        activation: str = "soft_clip",
         rngs: nnx.Rngs,
     ) -> None:
         checks.one_of("activation", activation, ACTIVATIONS)
@@ -135,7 +142,7 @@ class Mixture(nnx.Module):
         prior: ArrayLike | None = None,
         null_components: int = 1,
         null_prior: ArrayLike | None = None,
-        activation: str = "tanh",
+        activation: str = "soft_clip",
         rngs: nnx.Rngs,
     ) -> None:
         self.components, self.null_components = _widths("components", (components, null_components))
@@ -147,6 +154,8 @@ class Mixture(nnx.Module):
         networks = [
             MLP(in_features, hidden, activation=activation, rngs=rngs) for _ in range(count)
         ]
+        first = networks[0]
+        self.in_features, self.hidden, self.activation = first.in_features, first.hidden, activation
         self.networks = jax.tree.map(lambda *leaves: jnp.stack(leaves), *networks)
 
     def scores(self, x: ArrayLike) -> jax.Array:
@@ -164,6 +173,19 @@ class Mixture(nnx.Module):
         numerator = jax.nn.logsumexp(alternative + self.log_prior[...], axis=-1)
         denominator = jax.nn.logsumexp(null + self.null_log_prior[...], axis=-1)
         return (numerator - denominator) / scores.shape[-2]
+
+
+def named_classes(detector: Any, x0: Any, x1: Any) -> dict[str, Any]:
+    """The data of each class by name. A mixture has one class for each of its components."""
+    if not isinstance(detector, Mixture):
+        return {"x0": x0, "x1": x1}
+    classes = {}
+    for name, x, count in (("x0", x0, detector.null_components), ("x1", x1, detector.components)):
+        listed = isinstance(x, list | tuple) and len(x) == count
+        if count > 1 and not listed:
+            raise ValueError(f"{name} must be a list of {count} data sets, one for each component")
+        classes |= {f"{name}[{k}]": part for k, part in enumerate(x)} if listed else {name: x}
+    return classes
 
 
 def _blocks(x: jax.Array, side: int) -> jax.Array:

@@ -24,8 +24,9 @@ from rich.progress import track
 
 from ldpjax import checks
 from ldpjax.detectors import loop, objectives, trainable
-from ldpjax.detectors.data import Examples, draw, is_model
-from ldpjax.detectors.networks import Mixture
+from ldpjax.detectors.data import Examples, draw
+from ldpjax.detectors.networks import Mixture, named_classes
+from ldpjax.detectors.rows import is_model
 from ldpjax.models.distributions import pure_model
 from ldpjax.models.functions import pure
 
@@ -65,7 +66,7 @@ class Options:
     learning_rate: float = 0.02
     optimizer: optax.GradientTransformation | None = None
     weight_decay: float | None = None
-    validation: float = 0.2
+    validation: float = 0.15
     patience: int = 5
     progress: bool | None = None
 
@@ -84,19 +85,6 @@ class Options:
 def _check_count(name: str, value: Any, least: int, most: int) -> None:
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}")
-
-
-def named_classes(detector: Any, x0: Any, x1: Any) -> dict[str, Any]:
-    """The data of each class by name. A mixture has one class for each of its components."""
-    if not isinstance(detector, Mixture):
-        return {"x0": x0, "x1": x1}
-    classes = {}
-    for name, x, count in (("x0", x0, detector.null_components), ("x1", x1, detector.components)):
-        listed = isinstance(x, list | tuple) and len(x) == count
-        if count > 1 and not listed:
-            raise ValueError(f"{name} must be a list of {count} data sets, one for each component")
-        classes |= {f"{name}[{k}]": part for k, part in enumerate(x)} if listed else {name: x}
-    return classes
 
 
 def _loss(detector: Any, objective: Objective) -> Any:
@@ -235,7 +223,7 @@ def train(
         **options: ``steps`` and ``batch_size`` (rows of each class) follow the data by default.
             ``learning_rate`` (0.02) is Adam's, on a cosine schedule, unless an Optax ``optimizer``
             replaces both. ``weight_decay`` (1, or 0 for your own objective) is the precision of a
-            normal prior on the weights. ``validation`` (0.2) is the share of rows held out. They
+            normal prior on the weights. ``validation`` (0.15) is the share of rows held out. They
             are checked 20 times, and ``patience`` (5) bad checks in a row end the run.
             ``progress`` draws a bar, by default on a terminal only.
 

@@ -13,3 +13,4 @@ from .lmgf import analytic_lmgf as analytic_lmgf
 from .tails import METHODS as METHODS
 from .tails import log_tail as log_tail
 from .tails import tail_threshold as tail_threshold
+from .composite import composite_exponent as composite_exponent

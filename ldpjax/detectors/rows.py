@@ -1,0 +1,52 @@
+"""Users' observations as arrays of rows, and the checks on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+
+def is_model(source: Any) -> bool:
+    """Whether to sample from it. Data frames have a ``sample`` too, but are arrays."""
+    return hasattr(source, "sample") and not hasattr(source, "__array__")
+
+
+def as_rows(name: str, values: Any) -> NDArray[Any]:
+    """Observations along a first axis, without a copy. Shape (m,) is read as (m, 1)."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries; leave those rows out")
+    rows = np.asarray(values)
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be an array of real numbers; got dtype {rows.dtype}")
+    if rows.ndim == 0 or rows.size == 0:
+        raise ValueError(f"{name} must hold one observation in each row; got shape {rows.shape}")
+    return rows[:, None] if rows.ndim == 1 else rows
+
+
+def check_rows(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
+    """Refuse missing values, and features that JAX's narrower types would spoil."""
+    dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+    with np.errstate(over="ignore"):
+        narrow = rows.astype(dtype, copy=False)
+    if not (kept := np.isfinite(narrow) if dtype.kind == "f" else narrow == rows).all():
+        index = np.unravel_index(kept.argmin(), rows.shape)
+        raise ValueError(
+            f"{name} must be finite and fit in {dtype}; "
+            f"row {first_row + index[0]} holds {rows[index]}"
+        )
+    if dtype.kind == "f" and dtype != rows.dtype and len(rows) >= 16:
+        some = rows[:: -(-len(rows) // 1024)]
+        spread, size = np.ptp(some, axis=0), np.abs(some).max(axis=0)
+        if np.any((spread < 64 * float(np.finfo(dtype).eps) * size) & (spread > 1e-14 * size)):
+            raise ValueError(
+                f"{dtype} cannot hold the variation of a feature of {name}: "
+                "centre it, or set JAX_ENABLE_X64=1"
+            )
+
+
+def power_of_two(count: int) -> int:
+    """The least power of two that is not below the count."""
+    return 1 << (count - 1).bit_length()

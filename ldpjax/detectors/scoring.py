@@ -1,0 +1,86 @@
+"""Scoring any number of rows in batches of bounded size, spread over the devices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ldpjax.detectors.rows import as_rows, check_rows, is_model, power_of_two
+from ldpjax.devices import shard
+from ldpjax.models.functions import Function, pure, score_one
+
+_BATCH_ROWS = 2**14
+_BATCH_VALUES = 2**19
+_BLOCK_VALUES = 2**24
+_BLOCK_ROWS = 2**20
+
+
+@jax.jit
+def score_batch(function: Any, rows: jax.Array) -> jax.Array:
+    """A pure function of one row, on each row of a batch."""
+    return jax.vmap(function)(shard(rows))
+
+
+def _batch_rows(rows: NDArray[Any]) -> int:
+    """One of a few lengths, so that a new data set seldom means a new compilation."""
+    most = min(_BATCH_ROWS, power_of_two(max(1, _BATCH_VALUES // math.prod(rows.shape[1:]))))
+    return jax.local_device_count() * min(most, max(1024, power_of_two(len(rows))))
+
+
+def _apply(function: Any, rows: NDArray[Any]) -> NDArray[np.float64]:
+    size, pending = _batch_rows(rows), []
+    for start in range(0, len(rows), size):
+        batch = rows[start : start + size]
+        if len(batch) < size:
+            batch = np.resize(batch, (size, *rows.shape[1:]))
+        pending.append(score_batch(function, batch))
+    return np.concatenate(pending, dtype=np.float64)[: len(rows)]
+
+
+def map_rows(fn: Function, x: Any, name: str) -> Iterator[NDArray[np.float64]]:
+    """``fn`` of each row, in order and in blocks. ``x`` is an array, or an iterator of arrays."""
+    if is_model(x):
+        raise ValueError(f"{name} is a model: pass {name}.sample(key, (m,)), or use analyze_model")
+    functions, done = {}, 0
+    for chunk in x if isinstance(x, Iterator) else [x]:
+        rows = as_rows(name, chunk)
+        row = jax.ShapeDtypeStruct(rows.shape[1:], jax.dtypes.canonicalize_dtype(rows.dtype))
+        if row not in functions:
+            functions[row] = pure(fn, row)
+        length = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // row.size))
+        for start in range(0, len(rows), length):
+            check_rows(name, block := rows[start : start + length], done)
+            values = _apply(functions[row], block)
+            if not (finite := np.isfinite(values).reshape(len(block), -1).all(1)).all():
+                first = finite.argmin()
+                raise ValueError(
+                    f"the detector gave {values[first]} on row {done + first} of {name}"
+                )
+            done += len(block)
+            yield values
+    if not done:
+        raise ValueError(f"{name} is empty")
+
+
+def score_blocks(detector: Function, x: Any, name: str) -> Iterator[NDArray[np.float64]]:
+    """The detector's score of each row, in blocks."""
+    if not callable(detector):
+        raise ValueError(f"the detector must be callable; got {type(detector).__name__}")
+    if hasattr(detector, "null_components"):
+        raise ValueError("a Mixture has no single score for a row: use characterize_mixture")
+    return map_rows(lambda row: score_one(detector, row), x, name)
+
+
+def scores(detector: Function, x: Any) -> NDArray[np.float64]:
+    """Score each row, with dropout and batch statistics frozen: (m, ...) → (m,).
+
+    Args:
+        detector: Any JAX callable that gives one number for one row.
+        x: An array, which may be memory-mapped, or an iterator of arrays.
+    """
+    return np.concatenate(list(score_blocks(detector, x, "x")))
