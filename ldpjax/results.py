@@ -81,6 +81,11 @@ _EXPLANATIONS = {
 _BY_VALUE = np.array(list(Status), dtype=object)
 
 
+def status_names(statuses: ArrayLike) -> Any:
+    """Statuses as an array of text, which files can hold."""
+    return np.array([status.name for status in Status])[np.asarray(statuses, np.intp)]
+
+
 def binomial_interval(
     count: ArrayLike, trials: ArrayLike, confidence: float = CONFIDENCE
 ) -> tuple[Any, Any]:
@@ -185,6 +190,12 @@ class Estimate:
         parts = (self.log_plugin, self.log_lower, self.log_upper, self.status)
         plugin, lower, upper, status = (np.asarray(x)[index] for x in parts)
         return Estimate.of(plugin, lower, upper, status, self.method)
+
+    def columns(self, prefix: str) -> dict[str, Any]:
+        """The fields as table columns named ``prefix_log_p`` and so on, with the status by name."""
+        fields = ("log_p", "log_lower", "log_upper", "log_plugin")
+        values = {f"{prefix}_{field}": getattr(self, field) for field in fields}
+        return {**values, f"{prefix}_status": status_names(self.status)}
 
     def brief(self) -> str:
         """One probability as table text: ``p [lower, upper]``, or ``< bound`` when withheld."""

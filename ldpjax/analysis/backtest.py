@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ldpjax import checks
-from ldpjax.analysis.datasets import columns, dataset
+from ldpjax.analysis.datasets import dataset
 from ldpjax.estimation.sources import ScoreSource
 from ldpjax.estimation.summary import LEADING_ROWS
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
@@ -73,8 +73,8 @@ def backtest(a: Analysis) -> xr.Dataset | None:
         "threshold": a.sign * np.array(at),
         "events": events,
         "trials": trials,
-        **columns("predicted", predicted),
-        **columns("counted", counted),
+        **predicted.columns("predicted"),
+        **counted.columns("counted"),
         "agrees": (predicted.log_lower <= upper) & (lower <= predicted.log_upper),
     }
     return dataset(("check",), variables, {})

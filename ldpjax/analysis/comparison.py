@@ -10,8 +10,8 @@ import numpy as np
 
 from ldpjax import checks
 from ldpjax.analysis.core import Analysis
-from ldpjax.analysis.datasets import columns, dataset, names
-from ldpjax.results import Estimate, Status
+from ldpjax.analysis.datasets import dataset
+from ldpjax.results import Estimate, Status, status_names
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,11 +66,11 @@ def compare(analyses: Mapping[str, Analysis], n: int, alpha: float) -> xr.Datase
     lower[0] = upper[0] = ratio[0]
     variables = {
         "threshold": thresholds,
-        **columns("miss", miss),
+        **miss.columns("miss"),
         "log_ratio": ratio,
         "log_ratio_lower": lower,
         "log_ratio_upper": upper,
-        "status": names([own or base.status for own in miss.status]),
+        "status": status_names([own or base.status for own in miss.status]),
     }
     coords = {"detector": [str(name) for name in analyses]}
     return dataset(("detector",), variables, coords, n=n, alpha=alpha, note=NOTE)

@@ -14,7 +14,7 @@ from ldpjax.analysis import exponents
 from ldpjax.analysis.source import Source
 from ldpjax.estimation.groups import Grouped
 from ldpjax.estimation.sources import ScoreSource
-from ldpjax.results import CONFIDENCE, Estimate, Side, Status
+from ldpjax.results import CONFIDENCE, Estimate, Side, status_names
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,16 +31,6 @@ def dataset(
     import xarray as xr
 
     return xr.Dataset({name: (dims, np.asarray(v)) for name, v in variables.items()}, coords, attrs)
-
-
-def names(statuses: ArrayLike) -> NDArray[np.str_]:
-    return np.array([status.name for status in Status])[np.asarray(statuses, np.intp)]
-
-
-def columns(prefix: str, estimate: Estimate) -> dict[str, Any]:
-    fields = ("log_p", "log_lower", "log_upper", "log_plugin")
-    values = {f"{prefix}_{field}": getattr(estimate, field) for field in fields}
-    return {**values, f"{prefix}_status": names(estimate.status)}
 
 
 def sides(a: Analysis) -> list[tuple[Source, Side]]:
@@ -110,8 +100,8 @@ def curve(
     found = errors(a, n, alpha, threshold, method, confidence)
     variables = {
         "threshold": found.threshold,
-        **columns("false_alarm", found.false_alarm),
-        **columns("miss", found.miss),
+        **found.false_alarm.columns("false_alarm"),
+        **found.miss.columns("miss"),
     }
     return dataset(("n",), variables, {"n": found.n}, method=method)
 
@@ -137,8 +127,8 @@ def det(a: Analysis, n: ArrayLike, points: int) -> xr.Dataset:
     thresholds = a.sign * np.array(rows)
     variables = {
         "threshold": thresholds,
-        **columns("false_alarm", a.false_alarm(sizes[:, None], thresholds)),
-        **columns("miss", a.miss(sizes[:, None], thresholds)),
+        **a.false_alarm(sizes[:, None], thresholds).columns("false_alarm"),
+        **a.miss(sizes[:, None], thresholds).columns("miss"),
     }
     table = dataset(("n", "point"), variables, {"n": sizes})
     return table if np.ndim(n) else table.isel(n=0)
@@ -157,7 +147,7 @@ def tradeoff(a: Analysis, points: int) -> xr.Dataset:
         value, lower, upper, status, plugin, _ = zip(*found, strict=True)
         name = f"{error}_exponent"
         variables |= {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
-        variables |= {f"{name}_plugin": plugin, f"{name}_status": names(status)}
+        variables |= {f"{name}_plugin": plugin, f"{name}_status": status_names(status)}
     return dataset(("threshold",), variables, {"threshold": a.sign * thresholds})
 
 
@@ -221,7 +211,7 @@ def by_group(
     rows = group_rows(a, n, threshold)
     variables = {key: [row[key] for row in rows] for key in rows[0]}
     if n is not None:
-        variables |= columns("error", Estimate.stack(variables.pop("error")))
+        variables |= Estimate.stack(variables.pop("error")).columns("error")
     labels = variables.pop("group")
     if len(set(labels)) < len(labels):
         labels = [f"{row['hypothesis']}: {row['group']}" for row in rows]

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ldpjax.analysis.datasets import columns
 from ldpjax.results import Estimate, Status
 from ldpjax.sweeps.grid import RESERVED, Cell, digest
 
@@ -89,7 +88,7 @@ def _flatten(results: Mapping[str, Any], cell: Cell) -> Arrays:
 def _parts(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Estimate):
         return {name: value}
-    return columns(name, value) | {f"{name}_method": value.method}
+    return value.columns(name) | {f"{name}_method": value.method}
 
 
 def _storable(name: str, value: Any) -> NDArray[Any]:
