@@ -47,12 +47,11 @@ class Split(NamedTuple):
     validation: Any
 
 
-def batch(pool: Any, split: Split, key: jax.Array, size: int) -> jax.Array:
-    """Training rows, drawn with replacement from an array or afresh from a model."""
+def batch(pool: Any, split: Split, bits: jax.Array) -> jax.Array:
+    """A row for each random word: drawn with replacement from an array, or afresh from a model."""
     if is_model(pool):
-        return draw(pool, key, size)
-    picks = jax.random.bits(key, (size,), jnp.uint32) % split.count.astype(jnp.uint32)
-    return pool[split.order[picks]]
+        return draw(pool, jax.random.wrap_key_data(bits[:2], impl="threefry2x32"), len(bits))
+    return pool[split.order[bits % split.count.astype(jnp.uint32)]]
 
 
 class Examples:

@@ -94,9 +94,9 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 
     def step(i: jax.Array, carry: Any) -> Any:
         params, rest, state, means = carry
-        keys = jax.random.split(jax.random.fold_in(run.key, i), len(splits))
-        rows = [batch(*own, plan.batch_size) for own in zip(plan.pools, splits, keys, strict=True)]
-        x = jnp.concatenate(rows)
+        shape = len(splits), plan.batch_size
+        bits = jax.random.bits(jax.random.fold_in(run.key, i), shape, jnp.uint32)
+        x = jnp.concatenate([batch(*own) for own in zip(plan.pools, splits, bits, strict=True)])
         (value, rest), gradients = jax.value_and_grad(loss, has_aux=True)(params, rest, x)
         gradients = jax.tree.map(with_prior, gradients, params, run.first_params)
         updates, state = plan.optimizer.update(gradients, state, params)
@@ -114,7 +114,7 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 
     carry = run.params, run.rest, run.optimizer, (run.params, jnp.zeros((), float))
     params, rest, state, means = jax.lax.fori_loop(run.step, stop, step, carry)
-    return run._replace(params=params, rest=rest, optimizer=state, step=stop), *means
+    return run._replace(params=params, rest=rest, optimizer=state, step=stop), means[0], means[1]
 
 
 def _held_out_losses(plan: Plan, splits: list[Split], params: Any, rest: Any) -> jax.Array:

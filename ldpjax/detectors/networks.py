@@ -8,6 +8,7 @@ one MLP for each value of an unknown parameter (35). The CNN scores a whole imag
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,13 +22,25 @@ from ldpjax import checks
 from ldpjax.models.distributions import as_shape
 
 
+def _damping(x: jax.Array) -> jax.Array:
+    return jax.lax.rsqrt(jnp.sqrt(1 + x**4))
+
+
+@jax.custom_jvp
 def _soft_clip(x: jax.Array) -> jax.Array:
     """x/(1 + x⁴)^¼: smooth and bounded like tanh, but straighter, as many LLRs are."""
     x = jnp.clip(x, -1e3, 1e3)
-    return x * jax.lax.rsqrt(jnp.sqrt(1 + x**4))
+    return x * _damping(x)
 
 
-ACTIVATIONS = {"soft_clip": _soft_clip, "tanh": jnp.tanh, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
+_soft_clip.defjvps(lambda tangent, _, x: tangent * _damping(jnp.clip(x, -1e3, 1e3)) ** 5)
+
+ACTIVATIONS: dict[str, Any] = {
+    "soft_clip": _soft_clip,
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "gelu": jax.nn.gelu,
+}
 MAX_COMPONENTS = 64
 _PATCH = 4
 
@@ -39,9 +52,22 @@ def _widths(name: str, value: int | Sequence[int]) -> tuple[int, ...]:
     return widths
 
 
-def _layer_options(rngs: nnx.Rngs) -> dict[str, Any]:
-    """A GPU's default precision would move a score in its third digit."""
-    return {"precision": "highest", "param_dtype": jnp.result_type(float), "rngs": rngs}
+@jax.jit(static_argnums=1)
+def _lecun(uniform: jax.Array, shape: tuple[int, int]) -> jax.Array:
+    return (2 * uniform[: math.prod(shape)].reshape(shape) - 1) * math.sqrt(3 / shape[0])
+
+
+def _kernel(key: jax.Array, shape: Any, dtype: Any = float) -> jax.Array:
+    """Random draws are slow to compile, so small layers all use draws of one length."""
+    return _lecun(jax.random.uniform(key, (max(1024, math.prod(shape)),), dtype), shape)
+
+
+def _linear(inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Linear:
+    # A GPU's default precision would move a score in its third digit.
+    dtype = jnp.result_type(float)
+    return nnx.Linear(
+        inputs, outputs, kernel_init=_kernel, precision="highest", param_dtype=dtype, rngs=rngs
+    )
 
 
 class Standardize(nnx.Module):
@@ -94,7 +120,7 @@ class MLP(nnx.Module):
         self.hidden, self.activation = _widths("hidden", hidden), activation
         self.standardize = Standardize(self.in_features)
         sizes = itertools.pairwise((self.in_features, *self.hidden, 1))
-        self.layers = nnx.List([nnx.Linear(a, b, **_layer_options(rngs)) for a, b in sizes])
+        self.layers = nnx.List([_linear(a, b, rngs) for a, b in sizes])
 
     def __call__(self, x: ArrayLike) -> jax.Array:
         x = jnp.asarray(x)
@@ -179,7 +205,7 @@ def named_classes(detector: Any, x0: Any, x1: Any) -> dict[str, Any]:
     """The data of each class by name. A mixture has one class for each of its components."""
     if not isinstance(detector, Mixture):
         return {"x0": x0, "x1": x1}
-    classes = {}
+    classes: dict[str, Any] = {}
     for name, x, count in (("x0", x0, detector.null_components), ("x1", x1, detector.components)):
         listed = isinstance(x, list | tuple) and len(x) == count
         if count > 1 and not listed:
@@ -225,12 +251,11 @@ class CNN(nnx.Module):
         self.channels = _widths("channels", channels)
         if len(self.channels) < 2:
             raise ValueError(f"channels must give at least two widths; got {channels}")
-        options = _layer_options(rngs)
         self.standardize = Standardize()
-        self.patches = nnx.Linear(_PATCH**2, self.channels[0], **options)
+        self.patches = _linear(_PATCH**2, self.channels[0], rngs)
         sizes = itertools.pairwise(self.channels)
-        self.convolutions = nnx.List([nnx.Linear(9 * a, b, **options) for a, b in sizes])
-        self.readout = nnx.Linear(sum(self.channels[1:]), 1, **options)
+        self.convolutions = nnx.List([_linear(9 * a, b, rngs) for a, b in sizes])
+        self.readout = _linear(sum(self.channels[1:]), 1, rngs)
 
     def __call__(self, x: ArrayLike) -> jax.Array:
         x = self.standardize(x)

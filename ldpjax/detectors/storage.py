@@ -64,7 +64,7 @@ def _to_array(leaf: Any) -> np.ndarray:
 
 def _from_array(array: np.ndarray, like: Any) -> Any:
     if _is_key(like):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like))
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(like))
     return jnp.asarray(array.astype(like.dtype)) if hasattr(like, "dtype") else array.item()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class _ModuleForward(Pytree):
         module.train()
         scores = module(x).reshape(len(x))
         nnx.pop(module, nnx.Intermediate)
-        return scores, nnx.split(module, nnx.Param, ...)[2]
+        return scores, nnx.state(module, nnx.Not(nnx.Param))
 
     def _takes_batches(self, params: Any, rest: Any, x: jax.Array) -> bool:
         try:
@@ -56,7 +56,7 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
     An NNX module's weights are its ``Param``s. Those of any other pytree are its float arrays.
     """
     if isinstance(detector, nnx.Module):
-        graph, params, rest = nnx.split(detector, nnx.Param, ...)
+        graph, params, rest = cast(Any, nnx.split(detector, nnx.Param, ...))
         forward: Any = _ModuleForward(graph)
 
         def rebuild(params: Any, rest: Any) -> Any:
@@ -68,7 +68,7 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
         params, rest = {i: leaf for i, leaf in enumerate(leaves) if _is_weight(leaf)}, ()
 
         def rebuild(params: Any, rest: Any) -> Any:
-            return structure.unflatten(params.get(i, leaf) for i, leaf in enumerate(leaves))
+            return jax.tree.unflatten(structure, [params.get(i, x) for i, x in enumerate(leaves)])
 
         forward = pure(lambda params, rest, x, _: (score_rows(rebuild(params, rest), x), rest))
     if not jax.tree.leaves(params):

@@ -184,7 +184,8 @@ def _fit(
         runs.append((list(splits), (params, rest), rng.integers(2**32, size=2, dtype=np.uint32)))
     many = len(runs) > 1
     splits, weights, seeds = jax.tree.map(_stack, *runs) if many else runs[0]
-    splits, keys = jax.device_put(splits), jax.random.wrap_key_data(seeds, impl="threefry2x32")
+    splits = jax.device_put(splits)
+    keys = jax.random.wrap_key_data(jnp.asarray(seeds), impl="threefry2x32")
     stages = [(loss, options)]
     if isinstance(loss, objectives.RateObjective):
         stages.insert(0, (_NAMED["cross_entropy"], dataclasses.replace(options, batch_size=None)))

@@ -12,11 +12,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from ldpjax.models.distributions import IID, Bernoulli, Laplace, Model, Normal, draw_of
 from ldpjax.models.pytree import Pytree
-from ldpjax.theory import Lmgf, analytic_lmgf, special
+from ldpjax.theory import Lmgf, analytic_lmgf
 from ldpjax.theory.lmgf import is_traced
 
 
@@ -36,7 +37,14 @@ def _laplace(t: jax.Array, f0: Laplace, f1: Laplace) -> jax.Array:
     distance, a, b = jnp.abs(f1.loc - f0.loc), (1 - t) / f0.scale, t / f1.scale
     decay = 1 / f0.scale + t * (1 / f1.scale - 1 / f0.scale)
     slow, gap = jnp.where(a < b, a, b), jnp.where(a < b, b - a, a - b) * distance
-    integral = (1 + jnp.exp(-gap)) / decay + distance * special.exprel(-gap)
+    # (1 − exp(−gap))/gap is 0/0 where the Chernoff tilt lies. As the integral of exp(−gap·u) it is
+    # not, and its high derivatives stay short. The Gauss rule is exact to rounding.
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    reach = jax.lax.stop_gradient(40 / jnp.maximum(gap, 40))
+    between = reach * jnp.sum(
+        weights / 2 * jnp.exp(-(gap * reach)[..., None] * (nodes + 1) / 2), -1
+    )
+    integral = (1 + jnp.exp(-gap)) / decay + distance * between
     constant = t * jnp.log(f0.scale / f1.scale) - jnp.log(2 * f0.scale)
     return jnp.where(decay > 0, constant - slow * distance + jnp.log(integral), jnp.nan)
 

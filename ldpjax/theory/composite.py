@@ -12,7 +12,7 @@ are unions of intersections.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,7 +89,7 @@ def _intersection(z: jax.Array, log_weights: jax.Array) -> tuple[jax.Array, jax.
         following = jnp.where(centred, jnp.maximum(barrier / 10, final), barrier)
         return tilt * (1 + length * step), following, value, centred & (barrier <= final), count + 1
 
-    start = jnp.full(z.shape[1], 0.1, z.dtype), as_float(0.1), as_float(0.0), False, 0
+    start: Any = jnp.full(z.shape[1], 0.1, z.dtype), as_float(0.1), as_float(0.0), False, 0
     tilt, _, value, converged, _ = jax.lax.while_loop(
         lambda s: ~s[3] & (s[2] > floor) & (s[4] < _MAX_STEPS), iterate, start
     )

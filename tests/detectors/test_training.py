@@ -1,0 +1,164 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import linen, nnx
+from jax.tree_util import Partial
+from scipy import stats
+
+import ldpjax as ldp
+from ldpjax.detectors import CNN, MLP, Mixture, loop, scores
+from ldpjax.models import Laplace, Normal
+
+KEY = jax.random.key(0)
+GRID = np.linspace(-1.0, 2.0, 7)
+
+
+def mlp(rngs):
+    return MLP(1, rngs=rngs)
+
+
+def normal_classes(m0=1000, m1=1000):
+    """The LLR is x − ½."""
+    rng = np.random.default_rng(0)
+    return rng.normal(0, 1, m0), rng.normal(1, 1, m1)
+
+
+def test_laplace_efficiency_over_seeds_and_sizes():
+    h0, h1 = Laplace(0, 1), Laplace(1, 1)
+    fits = ldp.train_many(KEY, mlp, h0, h1, seeds=7, sizes=(1000, 10_000))
+    results = [ldp.efficiency(fit.detector, h0, h1) for fit in fits]
+    assert results[0].best_chernoff == pytest.approx(0.5 - np.log(1.5), rel=1e-4)
+    shares = np.reshape([result.chernoff for result in results], (2, 7))
+    assert np.all(np.median(shares, axis=1) >= [0.98, 0.995])
+    assert shares.max() < 1
+    assert len(np.unique(shares)) == 14
+
+
+def test_unscaled_unbalanced_data_give_the_llr_and_leave_the_network_alone():
+    # Quantiles have no sampling noise. Ignoring the imbalance would shift the logit by 3.5.
+    x0, x1 = (stats.norm.ppf((np.arange(m) + 0.5) / m, mean) for m, mean in [(20_000, 0), (600, 1)])
+    net = mlp(nnx.Rngs(0))
+    before = net(GRID)
+    for shift, scale in [(0, 1), (3e6, 1e5), (1e-6, 1e-7)]:
+        fit = ldp.train(KEY, net, shift + scale * x0, shift + scale * x1)
+        np.testing.assert_allclose(fit.detector(shift + scale * GRID), GRID - 0.5, atol=0.2)
+    np.testing.assert_array_equal(net(GRID), before)
+    again = ldp.train(KEY, fit.detector, 1e-6 + 2e-7 * x0, 1e-6 + 2e-7 * x1, steps=1)
+    assert again.detector.standardize.scale[...] == fit.detector.standardize.scale[...]
+
+
+def test_stein_training_beats_cross_entropy_on_a_linear_detector():
+    rng, variance = np.random.default_rng(0), np.array([4, 0.25])
+    x0, x1 = (
+        rng.normal(0, variance[::-1] ** 0.5, (5000, 2)),
+        rng.normal(1, variance**0.5, (5000, 2)),
+    )
+
+    def stein(objective):
+        fit = ldp.train(KEY, MLP(2, hidden=(), rngs=nnx.Rngs(0)), x0, x1, objective)
+        w = np.asarray(fit.detector(np.eye(2)) - fit.detector(np.zeros(2)))
+        return w.sum() ** 2 / (2 * w**2 @ variance)
+
+    assert stein("stein") > max(0.97 * 2.125, 4 * stein("cross_entropy"))
+
+
+def test_overfitting_stops_early_and_keeps_earlier_weights():
+    x0, x1 = np.random.default_rng(0).normal(size=(2, 100, 30))
+    history = ldp.train(KEY, MLP(30, rngs=nnx.Rngs(0)), x0, x1, weight_decay=0).history
+    assert history.step[-1] < 1000
+    assert history.loss[-1] < 0.1
+    assert history.validation_loss.sel(step=history.kept_step) < 1 < history.validation_loss[-1]
+
+
+def test_divergence_is_an_error():
+    with pytest.raises(ValueError, match=r"diverged.*rose"):
+        ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(20_000, 600), learning_rate=1e4)
+    with pytest.raises(ValueError, match=r"diverged.*not finite"):
+        ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(20_000, 600), learning_rate=1e38)
+
+
+def test_a_module_with_dropout_and_batch_statistics(own, capsys):
+    net = own()
+    fit = ldp.train(KEY, net, Normal(100, 5), Normal(105, 5), progress=True)
+    np.testing.assert_allclose(fit.detector(100 + 5 * GRID[:, None])[:, 0], GRID - 0.5, atol=0.15)
+    assert fit.detector.drop.rngs.count[...] >= 1000
+    assert (net.drop.deterministic, net.drop.rngs.count[...]) == (False, 0)
+    assert not capsys.readouterr().out
+
+
+def test_linen_apply_with_an_own_objective_and_optimizer():
+    variables = {"params": {"kernel": jnp.zeros((1, 1)), "bias": jnp.zeros(1)}}
+    fit = ldp.train(
+        KEY,
+        Partial(linen.Dense(1).apply, variables),
+        *normal_classes(),
+        objective=lambda s0, s1: jnp.mean((s0 + 1) ** 2) + jnp.mean((s1 - 1) ** 2),
+        optimizer=optax.sgd(0.02),
+    )
+    np.testing.assert_allclose(scores(fit.detector, GRID), 0.4 * (GRID - 0.5), atol=0.05)
+
+
+@pytest.mark.parametrize("objective", ["cross_entropy", "multiclass"])
+def test_a_mixture_learns_each_llr_and_its_prior(objective):
+    rng, means = np.random.default_rng(0), np.array([0, -0.5, 0.5, 1.5])
+    x = [rng.normal(mean, 1, m) for mean, m in zip(means, (16000, 12000, 9000, 13500), strict=True)]
+    net = Mixture(1, 2, hidden=(), null_components=2, null_prior=(1, 3), rngs=nnx.Rngs(0))
+    fit = ldp.train(KEY, net, x[:2], x[2:], objective).detector
+    np.testing.assert_allclose(fit.scores(GRID), GRID[:, None] * means - means**2 / 2, atol=0.1)
+    np.testing.assert_allclose(np.exp(fit.log_prior[...]), [0.4, 0.6], rtol=1e-5)
+    np.testing.assert_allclose(np.exp(fit.null_log_prior[...]), [0.25, 0.75], rtol=1e-5)
+
+
+def test_the_cnn_logit_grows_with_the_target():
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 16, (2000, 2, 1, 1))
+    offsets = np.indices((24, 24)) - corners
+    masks = ((offsets >= 0) & (offsets < 8)).all(1)
+    x0, x1 = rng.random((2, 2000, 24, 24)) < [0.1 + 0 * masks, np.where(masks, 0.5, 0.1)]
+    fit = ldp.train(KEY, CNN(rngs=nnx.Rngs(0)), x0, x1, steps=300)
+    assert fit.history.validation_loss.min() < 0.1
+    discs = np.stack([ldp.models.disc((62, 65), n) for n in (400, 800, 1600)])
+    images = rng.random((20, *discs.shape)) < np.where(discs, 0.5, 0.1)
+    low, middle, high = scores(fit.detector, images.reshape(60, 62, 65)).reshape(20, 3).mean(0)
+    assert (high - middle) / (middle - low) == pytest.approx(2, rel=0.2)
+    assert low > 10
+
+
+def test_a_round_lowers_for_accelerators(monkeypatch):
+    def export(*args):
+        exported = jax.export.export(
+            jax.jit(lambda: advance(*args)[1]), platforms=("cuda", "tpu")
+        )()
+        raise StopIteration(exported)
+
+    advance = loop.advance
+    monkeypatch.setattr(loop, "advance", export)
+    with pytest.raises(StopIteration) as stop:
+        ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(20_000, 600))
+    assert stop.value.value.platforms == ("cuda", "tpu")
+    assert "callback" not in stop.value.value.mlir_module()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x0": np.array([0.0, np.nan, 1.0])}, "row 1 holds nan"),
+        ({"x0": np.array([0.0, 1e300])}, "fit in float32"),
+        ({"x0": 1e9 + np.arange(100.0)}, "cannot hold the variation"),
+        ({"x0": np.zeros(0)}, "one observation in each row"),
+        ({"x0": np.zeros(1)}, "cannot train on 1"),
+        ({"x0": ["a", "b"]}, "real numbers"),
+        ({"x0": np.zeros((9, 2))}, "same shape"),
+        ({"x0": np.zeros((9, 2)), "x1": np.ones((9, 2))}, "expects rows of shape"),
+        ({"objective": "hinge"}, "objective must be one of"),
+        ({"detector": jnp.sum}, "no weights"),
+        ({"steps": 0}, "steps must be"),
+        ({"validation": 1.0}, "validation is a share"),
+    ],
+)
+def test_bad_input(change, message):
+    x0, x1 = normal_classes()
+    with pytest.raises(ValueError, match=message):
+        ldp.train(KEY, **{"detector": mlp(nnx.Rngs(0)), "x0": x0, "x1": x1} | change)
