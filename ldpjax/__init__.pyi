@@ -15,10 +15,13 @@ from .detectors import load as load
 from .detectors import save as save
 from .detectors import train as train
 from .detectors import train_many as train_many
+from .estimation.resampling import resampled_tail as resampled_tail
 from .estimation.summary import Summary as Summary
 from .models import MeanOf as MeanOf
 from .models import llr as llr
 from .models import quadrature_lmgf as quadrature_lmgf
+from .models.limits import known_position_log_miss as known_position_log_miss
+from .models.shifts import ShiftMixture as ShiftMixture
 from .results import Estimate as Estimate
 from .results import Status as Status
 from .sampling import monte_carlo_tail as monte_carlo_tail
