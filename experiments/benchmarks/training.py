@@ -68,8 +68,9 @@ def gradient(quick: bool) -> Iterator[Row]:
         return nnx.merge(graph, params, rest)(x)
 
     def rate(params: nnx.State, x: jax.Array) -> jax.Array:
-        s = scores(params, x)
-        return ldp.rate(ldp.empirical_lmgf(s), s.mean() + 0.5 * s.std())
+        return ldp.rate(ldp.empirical_lmgf(scores(params, x)), threshold)
+
+    threshold = float(np.quantile(scores(params, _laplace(0, 1000)[0]), 0.75))
 
     for m in (100_000,) if quick else (10_000, 100_000, 1_000_000):
         x = jax.numpy.asarray(_laplace(0, m)[0])
@@ -86,7 +87,7 @@ def gradient(quick: bool) -> Iterator[Row]:
 
 
 def quality(quick: bool) -> Iterator[Row]:
-    h0, h1, seeds, sizes = Laplace(0, 1), Laplace(1, 1), 5 if quick else 25, (100, 1000, 10_000)
+    h0, h1, seeds, sizes = Laplace(0, 1), Laplace(1, 1), 5 if quick else 15, (1000, 10_000)
     fits = ldp.train_many(KEY, lambda rngs: MLP(1, rngs=rngs), h0, h1, seeds=seeds, sizes=sizes)
     shares = np.reshape(
         [ldp.efficiency(fit.detector, h0, h1).chernoff for fit in fits], (-1, seeds)

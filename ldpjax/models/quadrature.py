@@ -52,7 +52,7 @@ class _Grid(NamedTuple):
     odd: Any = None
 
 
-def _standard(shape: tuple[int, ...], reach: float) -> tuple[_Grid, float]:
+def _standard(shape: tuple[int, ...], reach: ArrayLike) -> tuple[_Grid, jax.Array]:
     """The midpoint rule on (−reach, reach) along each element, and its finest spacing."""
     size = math.prod(shape)
     if size not in _NODES:
@@ -61,7 +61,7 @@ def _standard(shape: tuple[int, ...], reach: float) -> tuple[_Grid, float]:
             "sample it and use characterize"
         )
     nodes = _NODES[size]
-    step = 2 * math.asinh(reach) / nodes
+    step = 2 * jnp.arcsinh(reach) / nodes
     index = jnp.indices((nodes,) * size).reshape(size, -1).T
     u = (index - (nodes - 1) / 2) * step
     rim = ((index == 0) | (index == nodes - 1)).any(-1)
@@ -96,23 +96,30 @@ def _any_density(model: Any) -> _Grid:
     if discrete or not has_density(model):
         raise ValueError("quadrature needs a continuous density, a Simulator or a Bernoulli")
     draws = jax.lax.stop_gradient(model.sample(jax.random.key(0), (256,)))
-    support = getattr(inner, "support", None)
+    support, transform = getattr(inner, "support", None), None
     if type(support).__module__.startswith("numpyro"):
-        from numpyro.distributions import biject_to
+        from numpyro.distributions import biject_to, constraints
 
-        transform = biject_to(support)
-        draws = transform.inv(draws)
-    else:
-        transform = None
-    low, middle, high = jnp.quantile(draws, jnp.array([0.25, 0.5, 0.75]), axis=0)
-    grid, _ = _standard(draws.shape[1:], 30.0)
-    middle, spread = jax.lax.stop_gradient((middle, high - low))
-    y = middle + spread * grid.draws
-    x, log_weights = y, grid.log_weights + jnp.log(spread).sum()
-    if transform is not None:
-        x = transform(y)
-        log_weights += _total(transform.log_abs_det_jacobian(y, x))
-    log_weights += _total(model.log_prob(x))
+        if support is not constraints.real:
+            transform = biject_to(support)
+            draws = transform.inv(draws)
+    quartiles = jnp.quantile(draws, jnp.array([0.25, 0.5, 0.75]), axis=0)
+    low, middle, high = jax.lax.stop_gradient(quartiles)
+
+    def placed(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The draws at standard positions z, and the log density of z."""
+        y, log_stretch = middle + (high - low) * z, jnp.log(high - low).sum()
+        x = y if transform is None else transform(y)
+        if transform is not None:
+            log_stretch += _total(transform.log_abs_det_jacobian(y, x))
+        return x, _total(model.log_prob(x)) + log_stretch
+
+    # Only a tail that falls as a power is followed far out, since scores may overflow there.
+    corners = jnp.stack([jnp.full_like(middle, end) for end in (-30, 30)])
+    heavy = (placed(corners)[1] > 1.5 * _LOG_RIM_SHARE).any() & (transform is None)
+    grid, _ = _standard(middle.shape, jnp.where(heavy, 1e9, 30.0))
+    x, log_density = placed(grid.draws)
+    log_weights = grid.log_weights + log_density
     # The rule must integrate the density to 1, or no tilt is trusted.
     log_weights = jnp.where(jnp.isfinite(log_weights), log_weights, -jnp.inf)
     lost = jnp.abs(jax.nn.logsumexp(log_weights)) > _DISAGREEMENT / 4

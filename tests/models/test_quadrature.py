@@ -21,9 +21,10 @@ BINOMIAL = 3 * np.log1p(0.2 * np.expm1(TILTS))
         (jnp.sum, Simulator(jnp.cumsum, 3), 14 * TILTS**2 / 2, 1e-3),
         (jnp.sum, Bernoulli([0.2, 0.2, 0.2, 0.0]), BINOMIAL, 1e-12),
         (lambda x: x, dist.Gamma(3.0, 1.0), -3 * np.log1p(-TILTS), 1e-8),
+        (jnp.arctan, dist.Cauchy(0.0, 1.0), np.log(np.sinc(TILTS / 2 * 1j).real), 1e-8),
         (jnp.sum, IID(Normal(1, 1), 2), 2 * TILTS + TILTS**2, 1e-8),
     ],
-    ids=["smooth", "kink", "jump", "plane", "simulator", "pixels", "numpyro", "iid"],
+    ids=["smooth", "kink", "jump", "plane", "simulator", "pixels", "numpyro", "cauchy", "iid"],
 )
 def test_exact_lmgfs(x64, score, model, exact, error):
     np.testing.assert_allclose(ldp.quadrature_lmgf(score, model)(TILTS), exact, atol=error)
