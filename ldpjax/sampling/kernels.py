@@ -26,9 +26,10 @@ from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.target import Target, in_chunks
 
-_MAX_LEAPS = 4
+_LEAPS, _MAX_LEAPS = 4, 32
 _PATH = 1.4
 """The longest path, in quarter turns. Going past one offsets the moves that are rejected."""
+_TOO_LITTLE = 0.65
 _QUARTER_TURN = math.pi / 2
 
 
@@ -163,11 +164,13 @@ def _is_hamiltonian(target: Target, particles: Particles) -> bool:
     return particles.gradient is not None and not isinstance(target.space, Pixels)
 
 
-def leaps_for(target: Target, particles: Particles, size: jax.Array) -> jax.Array:
+def leaps_for(
+    target: Target, particles: Particles, size: jax.Array, most: Any = _LEAPS
+) -> jax.Array:
     """The evaluations of T that one move of that size costs."""
     if not _is_hamiltonian(target, particles):
         return jnp.ones((), jnp.int32)
-    return jnp.where(size > 0.85, 1, jnp.minimum(jnp.ceil(1.1 / size), _MAX_LEAPS)).astype(jnp.int32)
+    return jnp.where(size > 0.85, 1, jnp.minimum(jnp.ceil(1.1 / size), most)).astype(jnp.int32)
 
 
 def variant(target: Target, particles: Particles, move: jax.Array) -> jax.Array:
@@ -229,23 +232,24 @@ def step(
 
 
 class Moved(NamedTuple):
-    """Particles after their moves, the sizes to go on with, the cost, and what memory is left."""
+    """Particles after their moves, the sizes to go on with, the cost, and T's memory of its start."""
 
     particles: Particles
     sizes: jax.Array
+    moves: jax.Array
     evaluations: jax.Array
     correlation: jax.Array
 
 
 class Stage(NamedTuple):
-    """One rung's law, the values' rough centre and spread, and when its moves may stop."""
+    """One rung's law, the values' rough centre and spread, the moves planned, and the most work."""
 
     tilt: Any
     floor: Any
     center: Any
     spread: Any
-    correlation: Any
-    max_moves: Any
+    moves: Any
+    evaluations: Any
 
 
 @jax.jit
@@ -257,24 +261,25 @@ def refresh(
     sizes: jax.Array,
     stage: Stage,
 ) -> Moved:
-    """Copy the ancestors, and move them until T has all but forgotten where it started."""
+    """Copy the ancestors, and move them as planned, or for longer if that did too little."""
     particles = jax.tree.map(lambda x: x[ancestors], particles)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
-    # stick. So they count most, both in tuning the moves and in deciding when to stop.
+    # stick. So they count most, both in tuning the moves and in judging them.
     def watched(value: jax.Array) -> jax.Array:
         x = jnp.clip((value - stage.center) / stage.spread, -4, 4)
         return jnp.where(stage.tilt > 0, jnp.exp(x / 2), jnp.tanh(x / 2))
 
     before = watched(particles.value)
 
-    def unfinished(carry: tuple[jax.Array, Moved]) -> jax.Array:
-        return (carry[0] < stage.max_moves) & (carry[1].correlation > stage.correlation)
+    def unfinished(moved: Moved) -> jax.Array:
+        wanted = (moved.moves < stage.moves) | (moved.correlation > _TOO_LITTLE)
+        return wanted & (moved.evaluations < stage.evaluations)
 
-    def move(carry: tuple[jax.Array, Moved]) -> tuple[jax.Array, Moved]:
-        index, (old, sizes, evaluations, _) = carry
+    def move(moved: Moved) -> Moved:
+        old, sizes, index, evaluations, _ = moved
         kind = variant(target, old, index)
-        leaps = leaps_for(target, old, sizes[kind])
+        leaps = leaps_for(target, old, sizes[kind], _LEAPS / sizes[1])
         setting = Setting(*(jnp.full_like(before, x) for x in (*stage[:2], sizes[kind])))
         new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
         weights = jnp.where(stage.tilt > 0, finite(watched(old.value)) ** 3, 1)
@@ -285,11 +290,18 @@ def refresh(
         # Equal values say nothing, so they get a few moves in which to find a different one.
         varied = (before.max() > before.min()) & (after.max() > after.min())
         correlation = jnp.where(varied, 1 - jnp.var(after - before) / spread, index < 16)
-        return index + 1, Moved(new, sizes, evaluations + leaps, correlation)
+        return Moved(new, sizes, index + 1, evaluations + leaps, correlation)
 
     zero = jnp.zeros((), jnp.int32)
-    start = Moved(particles, sizes, zero, jnp.ones((), before.dtype))
-    return jax.lax.while_loop(unfinished, move, (zero, start))[1]
+    start = Moved(particles, sizes, zero, zero, jnp.ones((), before.dtype))
+    moved = jax.lax.while_loop(unfinished, move, start)
+    if not _is_hamiltonian(target, particles):
+        return moved
+    # Here the second size limits the length of a path. Where many moves were needed, fewer and
+    # longer ones go further for the same work.
+    factor = jnp.where(moved.moves > 6, 0.5, jnp.where(moved.moves <= 2, 2, 1)).astype(sizes.dtype)
+    limit = jnp.clip(sizes[1] * factor, _LEAPS / _MAX_LEAPS, 1)
+    return moved._replace(sizes=moved.sizes.at[1].set(limit))
 
 
 @jax.jit(static_argnums=4)

@@ -30,7 +30,7 @@ from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.runs import Array, log_sum, log_tails
 from ldpjax.sampling.target import Target
 
-_CORRELATION = 0.4
+_CORRELATION = 0.35
 _STUCK = 0.85
 _KEPT_BYTES = 2**26
 
@@ -57,6 +57,7 @@ class _Batch:
     rungs: list[Rung]
     particles: Particles | None
     sizes: Any
+    moves: float = 2
     trouble: Status = Status.OK
 
 
@@ -81,7 +82,7 @@ class Ladder:
 
     method: ClassVar[str]
     max_rungs: ClassVar[int]
-    max_moves: ClassVar[int]
+    max_evaluations: ClassVar[int]
     first_step: ClassVar[float]
 
     def __init__(
@@ -109,6 +110,10 @@ class Ladder:
     def _sound(self, before: Array, after: Array) -> bool:
         """Whether the moves left the law of T as they found it, as moves in equilibrium must."""
         return True
+
+    def _care(self, standardized: Array) -> float:
+        """How many times the usual moves these values of T call for."""
+        return 1.0
 
     def _anchor(self, k: int) -> tuple[float, float]:
         raise NotImplementedError
@@ -142,10 +147,11 @@ class Ladder:
         usual = np.sort(before[np.isfinite(before)]) if np.isfinite(before).any() else np.zeros(1)
         low, center, high = usual[(np.array([0.16, 0.5, 0.84]) * len(usual)).astype(int)]
         spread = (high - low) / 2 or usual.std() or 1.0
-        numbers = (*self._law(k), center, spread, _CORRELATION**self.patience)
-        stage = kernels.Stage(
-            *np.array(numbers, self.target.dtype), np.int32(self.max_moves * self.patience)
-        )
+        numbers = np.array((*self._law(k), center, spread), self.target.dtype)
+        start = np.clip((before - center) / spread, -4, 4)
+        moves = math.ceil(batch.moves * self.patience * self._care(start))
+        work = np.array([moves, self.max_evaluations * self.patience], np.int32)
+        stage = kernels.Stage(*numbers, *work)
         moved = kernels.refresh(
             self.target,
             Stream.of(*self.seed, index, k),
@@ -159,11 +165,18 @@ class Ladder:
             return Status.NOT_FINITE
         if float(moved.correlation) > _STUCK or not self._sound(before, values):
             return Status.NOT_MIXING
-        start, end = (np.clip((x.ravel() - center) / spread, -4, 4) for x in (before, values))
+        end = np.clip((values.ravel() - center) / spread, -4, 4)
         drift = (end - start).reshape(self.runs, -1).mean(axis=1) / (start.std() or 1.0)
         spent = last.spent + int(moved.evaluations) * values.size
         batch.rungs.append(Rung(values, log_z, drift, spent))
         batch.particles, batch.sizes = moved.particles, np.asarray(moved.sizes)
+        # The next rung's moves are planned now. Stopping them when they look done would favour
+        # some outcomes over others, and bias every run alike.
+        left = min(max(float(moved.correlation), 0.02), _STUCK)
+        needed = int(moved.moves) * math.log(_CORRELATION) / math.log(left)
+        # A small correlation is mostly noise, and says only that fewer moves would have done.
+        most = 0.85 * batch.moves if left < 0.12 else 2 * int(moved.moves)
+        batch.moves = max(min(needed, most), 1)
         return Status.OK
 
     def rung(self, index: int, k: int) -> Rung:
@@ -222,7 +235,7 @@ class Ladder:
 class Tilts(Ladder):
     """Exponential tilting."""
 
-    method, max_rungs, max_moves, first_step = "tilting", 200, 48, 0.0
+    method, max_rungs, max_evaluations, first_step = "tilting", 200, 192, 0.0
     _OVERLAP = 0.7
     _WINDOW = 5
 
@@ -260,6 +273,13 @@ class Tilts(Ladder):
         steady = abs(after.mean() - before.mean()) <= allowed * spread and after.std() <= 2 * spread
         return bool(steady or not spread)
 
+    def _care(self, standardized: Array) -> float:
+        # A particle that sticks in a long upper tail is copied at every rung. Runs then have rare
+        # huge estimates, and all the others fall short.
+        gaps = standardized - standardized.mean()
+        skew = np.mean(gaps**3) / (gaps.std() ** 3 or 1.0) - 2 * math.sqrt(6 / gaps.size)
+        return 1 + min(max(6 * float(skew), 0), 2.5)
+
     def _anchor(self, k: int) -> tuple[float, float]:
         values = self.rung(0, k).values
         return self._anchored(k, float(np.quantile(values, 0.6, method="lower")))
@@ -283,7 +303,7 @@ class Tilts(Ladder):
 class Levels(Ladder):
     """Multilevel splitting."""
 
-    method, max_rungs, max_moves, first_step = "splitting", 600, 64, -math.inf
+    method, max_rungs, max_evaluations, first_step = "splitting", 600, 128, -math.inf
     _KEPT = 0.3
 
     def _choose(self, rung: Rung) -> float | None:

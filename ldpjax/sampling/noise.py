@@ -4,7 +4,7 @@ A float32 uniform has 23 random bits, so a normal made from it never passes 5.5�
 than 1e-7 has its true frequency. Here each number takes 64 bits, which reaches 1e-19.
 
 The bits are Threefry-2x32 of a counter, as JAX's are. On a CPU, JAX runs the cipher's rounds as a
-loop and keeps half of its output. Written out, they fuse with what uses them, and compile faster.
+loop and keeps half of its output. Written out, they are about twice as fast.
 """
 
 from __future__ import annotations
@@ -43,6 +43,15 @@ def generator(*seed: int) -> np.random.Generator:
     return np.random.default_rng(_sequence(seed))
 
 
+def computed_once(tree: Any, always: Any) -> Any:
+    """The same arrays, kept from being recomputed inside each of their uses.
+
+    XLA would fuse the making of a draw into a network's first layer, and so repeat it for every
+    unit. It cannot fuse across a branch, even on a traced condition that is ``always`` true.
+    """
+    return jax.lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), tree)
+
+
 class Stream(NamedTuple):
     """A cipher key, and one of its 2³² blocks. A block holds 16 parts of up to 2²⁸ numbers."""
 
@@ -71,18 +80,22 @@ class Stream(NamedTuple):
 
     def keys(self, count: int) -> jax.Array:
         """JAX random keys, for other libraries' samplers."""
-        return jax.random.wrap_key_data(self.words(count, 2, 15)[0], impl="threefry2x32")
+        words = self._once(self.words(count, 2, 15)[0])
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+    def _once(self, numbers: jax.Array) -> jax.Array:
+        return computed_once(numbers, self.block != np.uint32(2**32 - 1))
 
     def uniform(self, count: int, size: int, dtype: Any, part: int = 0) -> jax.Array:
         """Shape (count, size), in (0, 1), and finest near 0."""
         u = _unit(*self.words(count, size, part), dtype)
-        return jnp.minimum(u, 1 - jnp.finfo(dtype).epsneg)
+        return self._once(jnp.minimum(u, 1 - jnp.finfo(dtype).epsneg))
 
     def normal(self, count: int, size: int, dtype: Any, part: int = 0) -> jax.Array:
         """Standard normals of shape (count, size)."""
         high, low = self.words(count, size, part)
         z = ndtri(_unit(high >> 1, low, dtype))
-        return jnp.where(high & 1, z, -z)
+        return self._once(jnp.where(high & 1, z, -z))
 
 
 def _unit(high: jax.Array, low: jax.Array, dtype: Any) -> jax.Array:

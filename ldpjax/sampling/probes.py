@@ -87,12 +87,12 @@ def _shifted(
     return z, logsumexp(log_ratios, axis=1) - math.log(_DIRECTIONS)
 
 
-@jax.jit(static_argnums=4)
+@jax.jit(static_argnums=(4, 5))
 def probe(
-    target: Target, stream: Stream, radius: Any, share: Any, gradients: bool
+    target: Target, stream: Stream, radius: Any, share: Any, gradients: bool, count: int
 ) -> tuple[jax.Array, jax.Array]:
     """One batch of values and log importance weights. That ``share`` of it is not pushed."""
-    space, count = target.space, target.batch
+    space = target.space
     radius = jnp.asarray(radius, space.dtype)
     directions = (
         None if isinstance(space, Pixels) else _directions(target, stream, radius, gradients)

@@ -1,9 +1,9 @@
 """Choosing a method for each level, and deciding when to believe it.
 
 The cheapest method goes first: the shortcut for sums, then tilting, then splitting, each with
-longer runs if its runs disagree. An estimate stands only if its chains mixed, its independent runs agree,
-and the probes find nothing that it missed. Otherwise the level passes to the next method, and after
-the last it gets a status, and the upper limit of the highest level below it that can be trusted.
+longer runs if its runs disagree. An estimate stands only if its chains mixed, its independent runs
+agree, and the probes find nothing that it missed. Otherwise the level passes to the next method.
+After the last it gets a status, and the upper limit of the highest trusted level below it.
 """
 
 from __future__ import annotations
@@ -125,7 +125,14 @@ class Sampler:
     def _probe(self, radius: float, batches: int) -> tuple[Array, Array]:
         gradients = self._first.gradient is not None
         found = [
-            probes.probe(self.target, Stream.of(*self.seed, 2, index), radius, 0.0, gradients)
+            probes.probe(
+                self.target,
+                Stream.of(*self.seed, 2, index),
+                radius,
+                0.0,
+                gradients,
+                self.target.batch,
+            )
             for index in range(batches)
         ]
         values, log_weights = np.hstack([np.array(pair, np.float64) for pair in found])

@@ -30,7 +30,7 @@ _NODES = 8192
 _REACH = 37.0
 _PROBE_RADIUS = 16.0
 _TRIALS = 512
-_GROUPS = 128
+_BINS, _GROUPS = 2048, 128
 _MAX_RUNGS = 2000
 _MAX_EFFORT = 10
 _MIN_POINTS = 100
@@ -47,12 +47,10 @@ class _Points(NamedTuple):
         return np.exp(exponents - log_total), log_total
 
 
-def _merged(bins: Any, scores: Array, log_weights: Array) -> _Points:
-    """One point for each bin, at its mean, with weights that add up to 1."""
-    weights = np.exp(log_weights - log_sum(log_weights))
-    totals = np.bincount(bins, weights)
-    used = totals > 1e-300
-    return _Points(np.bincount(bins, weights * scores)[used] / totals[used], np.log(totals[used]))
+def _binned(bins: Any, scores: Array, log_weights: Array, count: int) -> Array:
+    """Each bin's total weight and weighted score, of shape (2, count)."""
+    weights = np.exp(log_weights)
+    return np.array([np.bincount(bins, x, count) for x in (weights, weights * scores)])
 
 
 @jax.jit
@@ -90,6 +88,8 @@ class Sums:
     def __init__(self, one: Target, n: int, seed: Seed) -> None:
         self.one, self.n, self.seed = one, n, seed
         self._scalar = one.space.size == 1 and isinstance(one.space, Noise | Pixels)
+        self._batch = 4 * one.batch
+        self._totals = functools.cache(self._bin)
         self._points = functools.cache(self._point_set)
         self._trials = functools.lru_cache(256)(self._draw)
         scores, log_weights = self._observe(0, 0)
@@ -97,7 +97,7 @@ class Sums:
         self.anchors: list[tuple[float, float]] = []
         self._tilts = [0.0]
         if self.usable:
-            self._edges = np.unique(scores)
+            self._edges = np.unique(np.sort(scores)[:: max(1, len(scores) // _BINS)])
             # A peak may lie between nodes, but not by more than the score changes across one.
             peak = int(scores.argmax())
             step = np.ptp(scores[max(peak - 1, 0) : peak + 2]) * isinstance(one.space, Noise)
@@ -113,7 +113,7 @@ class Sums:
         space = self.one.space
         if not self._scalar:
             stream = Stream.of(*self.seed, run, batch)
-            found = probes.probe(self.one, stream, _PROBE_RADIUS, 0.75, False)
+            found = probes.probe(self.one, stream, _PROBE_RADIUS, 0.875, False, self._batch)
             scores, log_weights = (np.asarray(x, np.float64) for x in found)
         else:
             if isinstance(space, Pixels):
@@ -129,21 +129,32 @@ class Sums:
         kept = (log_weights > -np.inf) & (np.isfinite(scores) | (log_weights > -200))
         return scores[kept], log_weights[kept]
 
-    def _point_set(self, run: int, effort: int) -> _Points | None:
-        """A run's centred scores, from 2^effort batches."""
-        if self._scalar:
-            batches = [self._observe(run, batch) for batch in range(2 ** min(effort, 4))]
+    def _bin(self, run: int, effort: int) -> Array:
+        """The totals of a run's first 2^effort batches. A score on an edge has a bin to itself."""
+        if not effort:
+            totals = np.zeros((2, 2 * len(self._edges) + 1))
         else:
-            batches = [self._observe(run, batch) for batch in range(2**effort)]
-        scores, log_weights = (np.concatenate(parts) for parts in zip(*batches, strict=True))
-        if not np.isfinite(scores).all():
-            return None
-        if self._scalar or not effort:
-            bins = np.unique(scores, return_inverse=True)[1]
-        else:
+            totals = self._totals(run, effort - 1).copy()
+        for batch in range(2**effort // 2, 2**effort):
+            scores, log_weights = self._observe(run, batch)
             bins = np.searchsorted(self._edges, scores)
             bins = 2 * bins + (self._edges.take(bins, mode="clip") == scores)
-        return _merged(bins, scores - self.center, log_weights)
+            totals += _binned(bins, scores - self.center, log_weights, totals.shape[1])
+        return totals
+
+    def _point_set(self, run: int, effort: int) -> _Points | None:
+        """A run's centred scores, in order; None unless all are finite."""
+        if self._scalar:
+            batches = [self._observe(run, batch) for batch in range(2 ** min(effort, 4))]
+            scores, log_weights = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+            distinct, bins = np.unique(scores, return_inverse=True)
+            totals = _binned(bins, scores - self.center, log_weights, len(distinct))
+        else:
+            totals = self._totals(run, effort)
+        if not np.isfinite(totals).all():
+            return None
+        weights, weighted = totals[:, totals[0] > 1e-300]
+        return _Points(weighted / weights, np.log(weights / weights.sum()))
 
     def explore(self, level: float, log_p: float) -> int:
         """Tilt until the mean reaches that level or that probability; the tilts that can answer."""
@@ -182,7 +193,7 @@ class Sums:
                 return None
             chances, log_total = points.tilted(self._tilts[k])
             rng = generator(*self.seed, run, effort, k)
-            trials = _TRIALS << (effort if self._scalar else effort // 2)
+            trials = _TRIALS << (effort if self._scalar else effort // 3)
             sums.append(_sums(rng, points.scores, chances, self.n, trials))
             log_totals.append(self.n * log_total)
         return np.array(log_totals), np.array(sums)
@@ -195,7 +206,7 @@ class Sums:
         return self.center + _sums(rng, scores[order], chances[order], self.n, 4096) / self.n
 
     def moments(self) -> tuple[float, float]:
-        points = self._points(0, 0 if self._scalar else 4) or self._pilot
+        points = self._points(0, 0 if self._scalar else 3) or self._pilot
         chances = points.tilted(0.0)[0]
         mean = chances @ points.scores
         return self.center + mean, math.sqrt(chances @ (points.scores - mean) ** 2 / self.n)
@@ -214,7 +225,7 @@ class Sums:
             result.put(~done, found._replace(log_p=np.minimum(log_p, 0.0)), ~done)
             # Averaging logs leaves a bias near 4·error², which this keeps well inside the interval.
             done |= found.error <= (error if self._scalar else min(error, 0.1))
-            effort += 1 if self._scalar else 2
-            if done.all() or MIN_RUNS * self.one.batch * 2**effort > budget * self.n:
+            effort += 1
+            if done.all() or MIN_RUNS * self._batch * 2**effort > budget * self.n:
                 break
         return result, done

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,7 @@ from jax.tree_util import Partial
 from ldpjax.devices import shard
 from ldpjax.models import MeanOf, Model, pure
 from ldpjax.models.pytree import Pytree
-from ldpjax.sampling.noise import Stream
+from ldpjax.sampling.noise import Stream, computed_once
 from ldpjax.sampling.spaces import Space, space_of
 
 Statistic = Callable[..., Any]
@@ -84,10 +83,7 @@ class Target(Pytree):
 
     def data(self, z: jax.Array) -> Any:
         """The draw at a point."""
-        # XLA would fuse the making of the draw into a network's first layer, and so repeat it for
-        # every unit. It cannot fuse across a branch, even one that is always taken.
-        blank = functools.partial(jax.tree.map, jnp.zeros_like)
-        return jax.lax.cond(self.sign != 0, lambda x: x, blank, self.space.decode(z))
+        return computed_once(self.space.decode(z), self.sign != 0)
 
     def signed(self, sign: int) -> Target:
         target = copy.copy(self)
