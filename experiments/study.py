@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 
 import ldpjax as ldp
 from ldpjax.atomic import replacing
+from ldpjax.results import Side
 
 Tables = Mapping[str, xr.Dataset]
 
@@ -35,6 +36,7 @@ JOURNAL: Any = {
     "savefig.dpi": 130,
 }
 ENOUGH_EVENTS = 100
+ERRORS: dict[str, Side] = {"false_alarm": "upper", "miss": "lower"}
 
 
 class Claim(NamedTuple):
@@ -46,9 +48,19 @@ class Claim(NamedTuple):
     expected: bool = True
 
 
+def listed(values: Any, spec: str = ".5g") -> str:
+    """Numbers as text, for a claim's evidence."""
+    return ", ".join(format(value, spec) for value in np.ravel(values))
+
+
 def columns(prefix: str, estimate: ldp.Estimate, dims: str | tuple[str, ...]) -> dict[str, Any]:
     """An Estimate as Dataset variables, named as ``Analysis.curve`` names them."""
     return {name: (dims, values) for name, values in estimate.columns(prefix).items()}
+
+
+def plentiful(table: xr.Dataset, prefix: str, trials: float) -> xr.DataArray:
+    """Where a count rests on 100 events or more."""
+    return table[f"{prefix}_log_p"] >= np.log((ENOUGH_EVENTS - 0.5) / trials)
 
 
 def agreement(pairs: Iterable[tuple[xr.Dataset, str, str]], trials: float) -> Claim:
@@ -60,13 +72,12 @@ def agreement(pairs: Iterable[tuple[xr.Dataset, str, str]], trials: float) -> Cl
     verdicts = []
     for table, *prefixes in pairs:
         names = [f"{prefix}_log_{part}" for prefix in prefixes for part in ("p", "lower", "upper")]
-        p, low, high, q, q_low, q_high = (
-            x.values for x in xr.broadcast(*(table[k] for k in names))
-        )
+        parts = xr.broadcast(plentiful(table, prefixes[1], trials), *(table[k] for k in names))
+        enough, p, low, high, q, q_low, q_high = (x.values for x in parts)
         with np.errstate(invalid="ignore"):
             room = np.where(p > q, np.hypot(p - low, q_high - q), np.hypot(high - p, q - q_low))
             agrees = np.abs(p - q) <= room + 1e-12
-        verdicts += agrees[np.exp(q) * trials >= ENOUGH_EVENTS].tolist()
+        verdicts += agrees[enough].tolist()
     return Claim(
         "The default prediction agrees with Monte Carlo at 90% of the points with 100 events",
         bool(verdicts) and sum(verdicts) >= 0.9 * len(verdicts),

@@ -1,0 +1,73 @@
+"""The best test of N(0, 1) against N(θ, 1) with θ unknown: a composite problem solved exactly.
+
+For equally likely θ the LLR, (32) of Braca et al. (arXiv:2207.10939), is
+
+    T = (1/n) log mean_θ exp(n (θ x̄ − θ²/2)).
+
+When every θ is positive, T rises with the sample mean x̄, so each error is a normal tail of x̄. As n
+grows T reaches γ at x̄ = min_θ (γ/θ + θ/2), which gives the exponents.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_ndtr, logsumexp
+
+from ldpjax import checks
+from ldpjax.results import Side
+
+
+class ShiftMixture:
+    """The LLR of unit-variance normal data for positive, equally likely shifts, with exact errors.
+
+    It is the yardstick for a trained ``Mixture``. In the methods, ``mean`` is that of the data,
+    and the numeric arguments broadcast.
+
+    Example:
+        >>> import ldpjax as ldp
+        >>> round(float(ldp.ShiftMixture([0.5, 1.5]).exponent(0.0, 1.5, "lower")), 5)
+        0.78125
+    """
+
+    def __init__(self, shifts: ArrayLike) -> None:
+        self.shifts = np.atleast_1d(checks.numbers("shifts", shifts)).copy()
+        usable = np.isfinite(self.shifts) & (self.shifts > 0)
+        if self.shifts.ndim > 1 or not self.shifts.size or not usable.all():
+            raise ValueError(f"shifts must be a list of positive numbers; got {shifts}")
+
+    def __call__(self, x: ArrayLike, n: int | None = None) -> jax.Array:
+        """T of n observations: (..., n) → (...). The shape gives n, as for ``MeanOf``."""
+        data = jnp.asarray(x)
+        size, shifts = data.shape[-1], self.shifts
+        sums = data.sum(-1, keepdims=True) * shifts - size * shifts**2 / 2
+        return (jax.nn.logsumexp(sums, axis=-1) - math.log(len(shifts))) / size
+
+    def _limit(self, threshold: Any) -> Any:
+        """The sample mean at which the largest of the single LLRs equals the threshold."""
+        return np.min(threshold[..., None] / self.shifts + self.shifts / 2, axis=-1)
+
+    def exponent(self, threshold: ArrayLike, mean: ArrayLike, side: Side = "upper") -> Any:
+        """The exponent of P(T ≥ γ) or P(T < γ); 0 if the event is typical."""
+        gap = self._limit(checks.numbers("threshold", threshold)) - checks.numbers("mean", mean)
+        return np.maximum(checks.side(side) * gap, 0.0) ** 2 / 2
+
+    def log_tail(
+        self, threshold: ArrayLike, n: ArrayLike, mean: ArrayLike, side: Side = "upper"
+    ) -> Any:
+        """The log of P(T ≥ γ) or P(T < γ) at n observations."""
+        at, sizes = checks.broadcast(checks.numbers("threshold", threshold), checks.observations(n))
+        goal, shifts = at + math.log(len(self.shifts)) / sizes, self.shifts
+        # A sum of K terms lies between its largest term and K times that, which brackets x̄.
+        low, high = self._limit(at), self._limit(goal)
+        for _ in range(60):
+            middle = low / 2 + high / 2
+            terms = sizes[..., None] * (middle[..., None] * shifts - shifts**2 / 2)
+            above = logsumexp(terms, axis=-1) >= sizes * goal
+            low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return log_ndtr(checks.side(side) * np.sqrt(sizes) * (checks.numbers("mean", mean) - high))
