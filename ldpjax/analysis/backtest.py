@@ -26,7 +26,7 @@ _EXPECTED_EVENTS = 8
 
 def _predicted(source: ScoreSource, n: int, log_p: float, side: Side) -> float:
     """A threshold at which the predicted error is a little above exp(log_p)."""
-    sign, start, std = checks.side(side), source.guess(n, log_p, side), source.moments(n)[1]
+    sign, start, std = checks.side(side), source.guess(n, log_p, side), source.bulk(n)[1]
 
     def gap(steps: float) -> float:
         plugin = source.assess(n, start - sign * steps * std, sign, CONFIDENCE, False).plugin

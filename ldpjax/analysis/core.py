@@ -70,7 +70,7 @@ class Analysis:
         method: str,
         confidence: float,
     ) -> Estimate:
-        methods.check(method, confidence)
+        methods.check(method, checks.level("confidence", confidence))
         sizes, thresholds = checks.broadcast(
             self.checked_n(n), checks.numbers("threshold", threshold)
         )

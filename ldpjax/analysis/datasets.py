@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ldpjax import checks
 from ldpjax.analysis import exponents
+from ldpjax.analysis.searches import bulk
 from ldpjax.analysis.source import Source
 from ldpjax.estimation.groups import Grouped
 from ldpjax.estimation.sources import ScoreSource
@@ -120,7 +121,7 @@ def det(a: Analysis, n: ArrayLike, points: int) -> xr.Dataset:
     rows = []
     for k in sizes.tolist():
         marks = [source.guess(k, math.log(0.5), side) for source, side in sides(a)]
-        spreads = [source.moments(k)[1] for source, _ in sides(a)]
+        spreads = [bulk(source, k)[1] for source, _ in sides(a)]
         # Classes that overlap at this n need thresholds outside their means too.
         beyond = max(2.5 * min(spreads) - abs(marks[1] - marks[0]), 0)
         rows.append(_between(min(marks) - beyond, max(marks) + beyond, spreads, points))

@@ -14,6 +14,7 @@ from scipy.special import ndtri_exp
 
 from ldpjax import checks
 from ldpjax.analysis.source import Source
+from ldpjax.estimation.sources import ScoreSource
 from ldpjax.results import Side, Status
 from ldpjax.theory.search import first_nonnegative
 
@@ -48,12 +49,17 @@ def _margin(log_p: float, log_target: float) -> float:
     return margin if log_p <= log_target else min(margin, -1e-300)
 
 
+def bulk(source: Source, n: int) -> tuple[float, float]:
+    """Where T mostly lies, and how widely."""
+    return source.bulk(n) if isinstance(source, ScoreSource) else source.moments(n)
+
+
 def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) -> float:
     """The lowest threshold whose upper tail is at most α, or NaN.
 
     On a lattice it lies halfway between two values of T, where rounding cannot change a decision.
     """
-    start, (mean, std) = source.guess(n, log_alpha, "upper"), source.moments(n)
+    start, (mean, std) = source.guess(n, log_alpha, "upper"), bulk(source, n)
     std = std or 1e-6 * (abs(mean) or 1.0)
     start = start if math.isfinite(start) else mean
     offset, span = source.lattice(n)
@@ -73,7 +79,7 @@ def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) 
 def _gaussian_n(h0: Source, h1: Source, log_alpha: float, log_beta: float) -> float:
     """Where to start: the n that normal statistics would need."""
     reference = 64
-    (mean0, std0), (mean1, std1) = h0.moments(reference), h1.moments(reference)
+    (mean0, std0), (mean1, std1) = bulk(h0, reference), bulk(h1, reference)
     spread = -(std0 * ndtri_exp(log_alpha) + std1 * ndtri_exp(log_beta))
     return reference * (max(spread, 0) / (mean1 - mean0)) ** 2 if mean1 > mean0 else reference
 

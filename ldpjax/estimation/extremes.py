@@ -13,7 +13,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_ndtr
 
+from ldpjax.estimation.deviates import Table
 from ldpjax.estimation.points import Points
 from ldpjax.theory.convolution import Floats
 
@@ -21,6 +23,7 @@ _SHAPES = (-0.5, 3.0)
 _GRID = 25
 _CELLS = 40
 _HEAVY_EVIDENCE = 3.0
+_NEAR, _FAR = np.linspace(0, 1, 40), np.linspace(-8, 3, 34)
 
 
 class Unseen(NamedTuple):
@@ -40,6 +43,30 @@ class Unseen(NamedTuple):
 
     def log_beyond(self, excess: Floats) -> Floats:
         return self.log_mass + _log_survival(excess / self.scale, np.float64(self.shape))
+
+    def log_jump(
+        self, n: int, needed: float, table: Table, bulk: tuple[float, float], headroom: float
+    ) -> float:
+        """n times the chance that one excess and n − 1 ordinary scores add up to ``needed``.
+
+        Args:
+            n: The number of scores, at least 2.
+            needed: The threshold on the sum, less the largest score.
+            table: The LMGF of the ordinary scores.
+            bulk: Their mean and standard deviation, which place the cells of the integral.
+            headroom: The largest possible excess.
+        """
+        rest = n - 1
+        typical, spread = needed - rest * bulk[0], bulk[1] * math.sqrt(rest)
+        reach = min(max(typical, 0) + 3 * spread, headroom)
+        near = reach * (min(self.scale / reach, 1) / 8) ** _NEAR
+        edges = np.unique(np.clip(np.concatenate([[0], near, typical + spread * _FAR]), 0, reach))
+        excess = np.append((edges[1:] + edges[:-1]) / 2, headroom)
+        log_beyond = self.log_beyond(edges)
+        in_cell = np.log(np.maximum(-np.expm1(np.diff(log_beyond, append=-np.inf)), 1e-300))
+        deviates = np.interp((needed - excess) / rest, table.means, table.deviates, -np.inf, np.inf)
+        terms = log_beyond + in_cell + log_ndtr(-deviates * math.sqrt(rest))
+        return min(math.log(n) + float(np.logaddexp.reduce(terms)), 0.0)
 
 
 def _log_survival(y: Floats, shape: Floats | np.float64) -> Floats:

@@ -93,10 +93,16 @@ class Grouped(ScoreSource):
         guesses = [m.guess(n, log_p, side) for m in self._members]
         return max(guesses) if side == "upper" else min(guesses)
 
-    def moments(self, n: int) -> tuple[float, float]:
-        means, stds = np.array([m.moments(n) for m in self._members]).T
+    def _mixed(self, moments: list[tuple[float, float]]) -> tuple[float, float]:
+        means, stds = np.transpose(moments)
         mean = self.shares @ means
         return float(mean), math.sqrt(self.shares @ (stds**2 + (means - mean) ** 2))
+
+    def moments(self, n: int) -> tuple[float, float]:
+        return self._mixed([m.moments(n) for m in self._members])
+
+    def bulk(self, n: int) -> tuple[float, float]:
+        return self._mixed([m.bulk(n) for m in self._members])
 
     def lmgf(self, n: int | None) -> Lmgf:
         from ldpjax.estimation.lmgfs import blended_lmgf

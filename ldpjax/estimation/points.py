@@ -43,6 +43,13 @@ class Points(NamedTuple):
         shift = weights @ offsets
         return float(middle + unit * shift), float(unit * np.sqrt(weights @ (offsets - shift) ** 2))
 
+    def bulk(self) -> tuple[float, float]:
+        """The mean and standard deviation with far outliers pulled in, to give searches a scale."""
+        level = min(max(0.01, 1.5 / self.total), 0.25)
+        low, high = self.quantile(level), self.quantile(1 - level)
+        reach = 10 * (high - low) or np.inf
+        return Points(np.clip(self.values, low - reach, high + reach), self.counts).moments()
+
     def quantile(self, level: float) -> float:
         ranks = np.cumsum(self.counts)
         return float(self.values[np.searchsorted(ranks, level * ranks[-1])])
@@ -101,7 +108,8 @@ class Lattice(NamedTuple):
 def _lattice_within(values: Floats, tolerance: float) -> Lattice:
     """Euclid's algorithm on the gaps between values, forgiving their rounding."""
     gaps = np.diff(values)
-    gaps = gaps[gaps > tolerance]
+    # Values count as one only by their own rounding, not by that of a far larger one.
+    gaps = gaps[gaps * np.abs(values).max() > tolerance * np.abs(values[1:])]
     extent = values[-1] - values[0]
     span = gaps.min(initial=extent)
     while span > max(100 * tolerance, extent / _FINEST_LATTICE):

@@ -9,6 +9,7 @@ So the tail is computed for independent blocks, with all the checks that indepen
 its normal deviate is multiplied by √(Iₙ/I_blocks), the two rate functions at γ. Long blocks have
 little bias but few effective samples, so each question takes the longest that it can afford. What
 the two lengths miss of the variance of the sum is put back, and also widens the interval.
+A length is ruled out if it fails to predict the most extreme stretches of the series itself.
 """
 
 from __future__ import annotations
@@ -18,8 +19,10 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.special import gammainc
 
-from ldpjax.estimation.dependence import memory_length
+from ldpjax.estimation.dependence import echo, memory_length
+from ldpjax.estimation.deviates import UNSTRETCHED, Stretch, Table
 from ldpjax.estimation.points import Lattice, Points
 from ldpjax.estimation.sources import (
     UNBOUNDED,
@@ -31,8 +34,8 @@ from ldpjax.estimation.sources import (
     oriented,
 )
 from ldpjax.estimation.summary import Summary
-from ldpjax.estimation.tail import ENOUGH_SAMPLES, UNSTRETCHED, Stretch, Table, Tail, Verdict
-from ldpjax.results import Status
+from ldpjax.estimation.tail import ENOUGH_SAMPLES, Tail, Verdict
+from ldpjax.results import CONFIDENCE, Status
 from ldpjax.theory.convolution import Floats
 
 if TYPE_CHECKING:
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 _FEWEST_BLOCKS = 8
 _COMFORTABLE_SAMPLES = 100.0
 _LARGEST_VARIANCE_GAP = 0.3
+_REFUTED = 1e-3
 _SHORT = 32
 _LONG = 2**12
 """This many blocks stand for the limit of large n."""
@@ -68,11 +72,14 @@ class Series(Independent):
         self._means = functools.lru_cache(48)(self._window_means)
         self._blocks = functools.lru_cache(64)(self._block_tail)
         self._table = functools.cache(self._block_table)
+        self._shortest = functools.cache(self._find_shortest)
 
         self._longest = max(self._rows // _FEWEST_BLOCKS, 1)
         variances = np.array([self._variance(2**j) for j in range(self._longest.bit_length())])
         self.memory = memory_length(variances, self._rows)
         """The block length that holds the dependence; None if the series is too short."""
+        if self.memory and self.memory < (lag := 2 ** (3 * echo(summary)).bit_length()):
+            self.memory = lag if lag <= self._longest else None
         drift = abs(self._level - self._mean)
         if self._rows < summary.count and drift > 5 * self.moments(self._rows)[1]:
             self.memory, self._longest = None, 0
@@ -134,16 +141,51 @@ class Series(Independent):
         weights = counts / counts.sum()
         return Table.of((values - weights @ values) * length, weights, tilts)
 
-    def _lengths(self, n: int) -> list[int]:
+    def _is_refuted(self, length: int, sign: int) -> bool:
+        """Whether the series has more extreme stretches than blocks of this length allow for."""
+        for n in (length << j for j in (1, 2, 4)):
+            if n > self._longest or not self._variance(length) * self._sum_variance(n) > 0:
+                break
+            if abs(self._missing(n, length)) > _LARGEST_VARIANCE_GAP:
+                continue
+            values, counts = oriented(self._means(n), sign)
+            windows = self._independent_blocks(n)
+            beyond = np.cumsum(counts[::-1]) * windows / counts.sum()
+            for i in np.unique(np.searchsorted(beyond, [0, 2, 8]).clip(max=values.size - 1)):
+                # Just under the value, so that it counts on either side.
+                threshold = values[-1 - i] - 1e-6 * self._std - self._lattice.span / n / 2
+                plan = self._as_blocks(n, length, threshold, sign)
+                chance = math.exp(self._assess(n, plan, sign, CONFIDENCE, False).upper)
+                # Fewer than one window's worth is still one event, which any row could have begun.
+                seen, trials = (beyond[i], windows) if beyond[i] >= 1 else (1, self._rows)
+                if gammainc(seen, trials * chance) < _REFUTED:
+                    return True
+        return False
+
+    def _find_shortest(self, sign: int) -> int:
+        """The shortest block that holds this side's rare bursts, which variances do not show."""
+        shortest = length = 1
+        while length <= min(max(self.memory or 0, shortest), self._longest):
+            shortest = 2 * length if self._is_refuted(length, sign) else shortest
+            length *= 2
+        return shortest
+
+    def _lengths(self, n: int, sign: int) -> list[int]:
         """The block lengths that can stand for n rows, longest first."""
-        lengths = [n] if n <= self._longest else []
-        if (self.memory or lengths) and self._sum_variance(n) > 0:
+        shortest = self._shortest(sign)
+        memory = self.memory and max(self.memory, min(2 * shortest, self._longest))
+        # Counting whole windows assumes least, but wastes rows once they are many memories long.
+        lengths = [n] if n <= min(self._longest, 4 * (memory or n)) else []
+        if (memory or lengths) and self._sum_variance(n) > 0:
             # Short blocks should divide n. Long ones come from a ladder, and serve many n.
-            most = min(self.memory or n, n // 2)
+            most = min(memory or n, n // 2)
             ladder = {base << j for base in (1, 3) for j in range(most.bit_length())}
             fitted = {round(n / k) for k in (2, 3, 4, 5, 6, 8) if n / k <= _SHORT}
             for length in sorted(fitted | {k for k in ladder if k > _SHORT or 8 * k < n})[::-1]:
-                if 0 < length <= most and abs(self._missing(n, length)) <= _LARGEST_VARIANCE_GAP:
+                if (
+                    shortest <= length <= most
+                    and abs(self._missing(n, length)) <= _LARGEST_VARIANCE_GAP
+                ):
                     lengths.append(length)
         return [length for length in lengths if length == n or self._variance(length) > 0]
 
@@ -154,10 +196,7 @@ class Series(Independent):
     def _plan(self, n: int, threshold: float, sign: int) -> _Plan | None:
         """``threshold`` is oriented, so that the event is always an upper tail."""
         plans, samples = [], []
-        # Counting whole windows assumes least, but wastes rows once they are many memories long.
-        for length in self._lengths(n):
-            if length == n > 4 * (self.memory or n):
-                continue
+        for length in self._lengths(n, sign):
             plan = self._as_blocks(n, length, threshold, sign)
             plans.append(plan)
             samples.append(plan.tail.support(plan.blocks, plan.threshold))
@@ -206,6 +245,10 @@ class Series(Independent):
             factor = float(np.interp(plan.threshold - sign * self._mean, means, factors))
         return Stretch(factor, abs(missing) / 4 + abs(math.log(factor / by_variance)) / 3)
 
+    def _assess(self, n: int, plan: _Plan, sign: int, confidence: float, lower: bool) -> Verdict:
+        stretch = self._stretch(n, plan, sign)
+        return plan.tail.assess(plan.blocks, plan.threshold, confidence, lower, stretch)
+
     def assess(
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
@@ -214,8 +257,7 @@ class Series(Independent):
         plan = self._plan(n, sign * threshold, sign)
         if plan is None:
             return Verdict(math.nan, -math.inf, 0.0, Status.DEPENDENT_ROWS, "blocks")
-        stretch = self._stretch(n, plan, sign)
-        found = plan.tail.assess(plan.blocks, plan.threshold, confidence, lower, stretch)
+        found = self._assess(n, plan, sign, confidence, lower)
         short = lower and found.status in (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
         if short and self.side(sign).support(n, sign * threshold) >= ENOUGH_SAMPLES:
             found = found._replace(status=Status.DEPENDENT_ROWS)

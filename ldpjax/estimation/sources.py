@@ -75,8 +75,12 @@ class ScoreSource(abc.ABC):
     def log_upper(self, n: int, threshold: float, side: Side, confidence: float) -> float:
         return self.assess(n, threshold, checks.side(side), confidence, False).upper
 
+    def bulk(self, n: int) -> tuple[float, float]:
+        """Like ``moments``, but blind to far outliers."""
+        return self.moments(n)
+
     def guess(self, n: int, log_p: float, side: Side) -> float:
-        mean, std = self.moments(n)
+        mean, std = self.bulk(n)
         return mean - checks.side(side) * std * float(ndtri_exp(log_p))
 
     @functools.cached_property
@@ -105,6 +109,7 @@ class Independent(ScoreSource):
     def __init__(self, summary: Summary, bounds: Range = UNBOUNDED) -> None:
         self.summary, self.bounds = summary, bounds
         self._mean, self._std = summary.points.moments()
+        self._bulk = summary.points.bulk()
         self.side = functools.cache(self._side)
         self._certificate = functools.cache(self._certify)
 
@@ -134,6 +139,10 @@ class Independent(ScoreSource):
 
     def moments(self, n: int) -> tuple[float, float]:
         return self._mean, self._std / math.sqrt(n)
+
+    def bulk(self, n: int) -> tuple[float, float]:
+        mean, std = self._bulk
+        return mean, std * self.moments(n)[1] / self._std if std else 0.0
 
     def terms(self, n: int | None, center: float) -> list[tuple[float, Points]]:
         """φ as a sum of factors times the LMGFs of sums of scores less ``center``."""

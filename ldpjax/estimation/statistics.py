@@ -48,6 +48,9 @@ class Statistics(ScoreSource):
     def moments(self, n: int) -> tuple[float, float]:
         return self._at[n].moments(1)
 
+    def bulk(self, n: int) -> tuple[float, float]:
+        return self._at[n].bulk(1)
+
     def lattice(self, n: int) -> tuple[float, float]:
         return self._at[n].lattice(1)
 

@@ -17,13 +17,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
 
+from ldpjax.estimation.deviates import UNSTRETCHED, Stretch, Table
 from ldpjax.estimation.extremes import Unseen, fit_unseen
 from ldpjax.estimation.points import Lattice, Points
 from ldpjax.estimation.reweighting import extreme_weights
 from ldpjax.results import Status, binomial_interval
-from ldpjax.theory.convolution import Floats, SumTail, sum_tail, tilt_by, tilt_to
+from ldpjax.theory.convolution import Floats, SumTail, sum_tail, tilt_to
 from ldpjax.theory.search import first_nonnegative
 
 ENOUGH_SAMPLES = 20.0
@@ -44,46 +44,6 @@ class Verdict(NamedTuple):
     upper: float
     status: Status
     method: str = "convolution"
-
-
-class Stretch(NamedTuple):
-    """A factor on a probability's normal deviate, and by how much its log may be off."""
-
-    factor: float = 1.0
-    doubt: float = 0.0
-
-    def apply(self, log_p: float, direction: int) -> float:
-        """The corrected probability, with the doubt taken up (+1), down (−1) or not at all."""
-        if self == UNSTRETCHED:
-            return log_p
-        deviate = ndtri_exp(log_p)
-        return float(
-            log_ndtr(deviate * self.factor * np.exp(direction * np.sign(deviate) * self.doubt))
-        )
-
-
-UNSTRETCHED = Stretch()
-
-
-class Table(NamedTuple):
-    """The LMGF and its slope at increasing tilts."""
-
-    tilts: Floats
-    log_mgf: Floats
-    means: Floats
-
-    @property
-    def deviates(self) -> Floats:
-        """sign(t) √(2I), which is nearly linear in the mean."""
-        rates = np.maximum(self.tilts * self.means - self.log_mgf, 0)
-        return np.sign(self.tilts) * np.sqrt(2 * rates)
-
-    @classmethod
-    def of(cls, x: Floats, weights: Floats, tilts: Floats) -> Table:
-        tilted = [tilt_by(x, weights, t) for t in tilts]
-        return cls(
-            tilts, np.array([t.log_mgf for t in tilted]), np.array([t.weights @ x for t in tilted])
-        )
 
 
 def effective_samples(counts: Floats, influence: Floats) -> float:
@@ -113,19 +73,19 @@ class Tail:
         max_shape: float = math.inf,
         smooth: bool = False,
     ) -> None:
-        self.mean, self.std = points.moments()
-        self.samples = points.total
+        self.samples, self._raw = points.total, points
         self._lattice, self._strict, self._smooth = lattice, strict, smooth
         self._ceiling, self._max_shape = ceiling, max_shape
         # Standard units, reached without rounding: a score is the origin, a power of two the unit.
         self._origin = points.quantile(0.5)
-        self._unit = math.ldexp(1.0, math.frexp(self.std)[1])
+        mean, std = points.bulk()
+        self._unit = math.ldexp(1.0, math.frexp(max(std, 1e-50 * np.ptp(points.values)))[1])
+        self._bulk = (mean - self._origin) / self._unit, std / self._unit
         self._points = Points.of((points.values - self._origin) / self._unit, points.counts)
         self._x, self._counts = self._points.thinned(_FINENESS)
         self._weights = self._counts / self.samples
         self._span = lattice.span / self._unit if self._x.size == self._points.values.size else 0.0
         self._headroom = (ceiling - points.values[-1]) / self._unit
-        self.largest = float(points.values[-1])
         self._last_supported = functools.cache(self._find_last_supported)
         self._plugin = functools.lru_cache(64)(lambda n, total: self._sum(self._weights, n, total))
 
@@ -135,6 +95,14 @@ class Tail:
         if self._headroom <= 0 or self._x.size == 1 or self._counts[-1] >= SATURATED:
             return None
         return fit_unseen(self._points, self._lattice.span / self._unit, self._max_shape)
+
+    @functools.cached_property
+    def _may_step_up(self) -> bool:
+        """Whether tied top scores on a lattice thin out so fast that the next step would go unseen."""
+        if self.unseen is not None or self._headroom <= 0 or not self._span:
+            return False
+        adjacent = self._x[-1] - self._x[-2] < 1.5 * self._span
+        return bool(adjacent and self._counts[-1] ** 2 < SATURATED * self._counts[-2])
 
     @property
     def heavy(self) -> bool:
@@ -149,7 +117,7 @@ class Tail:
         """The threshold on the sum in standard units, moved off any tie to the proper side."""
         if math.isinf(threshold):
             return threshold
-        rounding = 4 * math.ulp(max(abs(threshold), abs(self._origin), self._unit * (n > 1)))
+        rounding = 4 * math.ulp(max(abs(threshold), abs(self._origin), self._unit * self._bulk[1]))
         rounding += self._lattice.error
         total = n * (threshold - self._origin) / self._unit
         nudge = n * rounding / self._unit * (1 if self._strict else -1)
@@ -161,7 +129,9 @@ class Tail:
     def _sum(
         self, weights: Floats, n: int, total: float, x: Floats | None = None
     ) -> SumTail | None:
-        x, span = (self._x, self._span) if x is None else (x, 0.0)
+        x = self._x if x is None else x
+        steps = (x[-1] - self._x[-1]) / self._span if self._span else 0.5
+        span = self._span if abs(steps - round(steps)) < 1e-9 else 0.0
         if not n * x[0] < total <= n * x[-1]:
             return SumTail(0.0, np.ones_like(x)) if total <= n * x[0] else SumTail(-math.inf, 0 * x)
         return sum_tail(x, weights, n, total, span, self._smooth)
@@ -170,6 +140,8 @@ class Tail:
         self, n: int, total: float, found: SumTail, confidence: float, direction: int
     ) -> float:
         """The tail under the plausible weights that move it furthest in that direction."""
+        if direction > 0 and self._may_step_up:
+            return self._range_limit(n, total, confidence, min(self._span, self._headroom))
         flat = np.ptp(found.influence) < 1e-6
         influence = self._x if flat else found.influence
         weights = extreme_weights(self._counts, influence, confidence, direction)
@@ -177,25 +149,10 @@ class Tail:
         return moved.log_p if moved else min(direction * math.inf, 0.0)
 
     def _log_jump(self, n: int, total: float) -> float:
-        """n times the chance that one unseen score, with n − 1 ordinary ones, reaches the total."""
-        unseen, rest = self.unseen, n - 1
-        if unseen is None or total == math.inf:
+        if self.unseen is None or total == math.inf:
             return -math.inf
-        table, spread = self._table, self.std / self._unit * math.sqrt(rest)
         largest = self._x[-1] + self._lattice.span / self._unit / 2
-        typical = total - largest - rest * (self.mean - self._origin) / self._unit
-        reach = min(max(typical, 0) + 3 * spread, self._headroom)
-        near = np.geomspace(min(unseen.scale, reach) / 8, reach, 40)
-        far = typical + spread * np.linspace(-8, 3, 34)
-        edges = np.unique(np.clip(np.concatenate([[0], near, far]), 0, reach))
-        excess = np.append((edges[1:] + edges[:-1]) / 2, self._headroom)
-        log_beyond = unseen.log_beyond(edges)
-        in_cell = np.log(np.maximum(-np.expm1(np.diff(log_beyond, append=-np.inf)), 1e-300))
-        deviates = np.interp(
-            (total - largest - excess) / rest, table.means, table.deviates, -np.inf, np.inf
-        )
-        terms = log_beyond + in_cell + log_ndtr(-deviates * math.sqrt(rest))
-        return math.log(n) + float(np.logaddexp.reduce(terms))
+        return self.unseen.log_jump(n, total - largest, self._table, self._bulk, self._headroom)
 
     def _support(self, found: SumTail | None) -> float:
         return effective_samples(self._counts, found.influence) if found else 0.0
@@ -212,8 +169,9 @@ class Tail:
 
     def _find_last_supported(self, n: int, confidence: float) -> float:
         """The upper limit at the furthest threshold that has enough effective samples."""
-        mean = (self.mean - self._origin) / self._unit
-        spread = self.std / self._unit * math.sqrt(n)
+        if self.samples <= self._needed_for_a_bound:
+            return 0.0
+        mean, spread = self._bulk[0], self._bulk[1] * math.sqrt(n)
 
         def gap(shortfall: float) -> float:
             support = self._support(self._plugin(n, -shortfall))
@@ -226,11 +184,11 @@ class Tail:
         found = None if math.isnan(total) else self._plugin(n, total)
         return self._limit(n, total, found, confidence, 1) if found else 0.0
 
-    def _range_limit(self, n: int, total: float, confidence: float) -> float:
-        """An upper limit that needs no tail model: all that is unseen sits at the ceiling."""
+    def _range_limit(self, n: int, total: float, confidence: float, headroom: float) -> float:
+        """An upper limit that needs no tail model: all that is unseen sits that far above the top."""
         x, counts = self._x, self._counts
-        if self._headroom > 0:
-            x, counts = np.append(x, x[-1] + self._headroom), np.append(counts, 0.0)
+        if headroom > 0:
+            x, counts = np.append(x, x[-1] + headroom), np.append(counts, 0.0)
         weights = np.append(counts[:-1], counts[-1] + 1) / (self.samples + 1)
         found = self._sum(weights, n, total, x)
         if found is None or found.log_p in (0.0, -math.inf):
@@ -238,10 +196,14 @@ class Tail:
         moved = self._sum(extreme_weights(counts, found.influence, confidence, 1), n, total, x)
         return moved.log_p if moved else 0.0
 
-    def _counted(self, total: float, confidence: float) -> Verdict:
+    def _counted(self, threshold: float, confidence: float) -> Verdict:
         """One observation: an exact binomial interval, which needs no assumption about the tail."""
-        values, counts = self._points
-        count = min(counts[np.searchsorted(values, total) :].sum(), self.samples)
+        values, counts = self._raw
+        if math.isfinite(threshold):
+            threshold += (4 * math.ulp(threshold) + self._lattice.error) * (
+                1 if self._strict else -1
+            )
+        count = min(counts[np.searchsorted(values, threshold) :].sum(), self.samples)
         lower, upper = binomial_interval(count, self.samples, confidence)
         if not count:
             return Verdict(-math.inf, lower, upper, Status.BEYOND_DATA, "count")
@@ -273,7 +235,7 @@ class Tail:
         if total > n * (self._x[-1] + self._headroom):
             return Verdict(-math.inf, -math.inf, -math.inf, Status.OK, "range")
         if n == 1:
-            return self._counted(total, confidence)
+            return self._counted(threshold, confidence)
         found = self._plugin(n, total)
         if found is None:
             return Verdict(math.nan, -math.inf, 0.0, Status.NOT_CONVERGED)
@@ -297,7 +259,9 @@ class Tail:
             log_within = n * math.log((1 - confidence) / 2) / self.samples
             upper = min(upper, math.log(-math.expm1(log_within)))
         if status != Status.OK and math.isfinite(self._ceiling):
-            upper = min(upper, stretch.apply(self._range_limit(n, total, confidence), 1))
+            upper = min(
+                upper, stretch.apply(self._range_limit(n, total, confidence, self._headroom), 1)
+            )
         least = -math.inf
         if lower and status == Status.OK:
             least = stretch.apply(self._limit(n, total, found, confidence, -1), -1)

@@ -52,7 +52,7 @@ def errors(curve: xr.Dataset, ax: Axes | None = None) -> Axes:
     estimates(curve, "false_alarm", ax, label="false alarm", colour=COLOURS[0])
     estimates(curve, "miss", ax, label="miss", colour=COLOURS[1])
     if curve.n.max() > 30 * curve.n.min():
-        ax.set_xscale("log")
+        ax.set(xlim=(0.8 * curve.n.min(), 1.25 * curve.n.max()), xscale="log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     else:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -136,20 +136,23 @@ def _gridded(
     reach = 6.5 * deviation * math.sqrt(copies)
     low = max(copies * lowest, copies * mean - reach - 2 * (mean - lowest))
     width = min(copies * x[-1], copies * mean + reach + 3 * (x[-1] - mean)) - low
+    width = max(width, x[-1] - x[-2])
 
     # Cells must be small beside the spread of the bulk, which outliers can hide from the variance.
     coarsest = min(deviation, (upper - lower) + abs(mean - median) * math.sqrt(copies))
-    wanted = 0.15 * max(min(deviation, upper - lower), coarsest / 8)
+    stride = math.sqrt(weights @ ((x - mean) ** 2) ** 2) / deviation if deviation else math.inf
+    # Where a few long strides set the tilt, the bulk is still far out in its own tail.
+    fineness = 0.04 if stride > deviation * math.sqrt(max(copies / 2, 9)) else 0.15
+    wanted = fineness * max(min(deviation, upper - lower), coarsest / 8)
     size = max(width / wanted if wanted > 0 else 0, _FINE_CELLS if sparse else _CELLS)
     second, first = np.argpartition(weights, -2)[-2:]
-    # Low frequencies miss any comb in the law of the sum, whose teeth are at most this far apart.
-    stride = math.sqrt(weights @ ((x - mean) ** 2) ** 2) / deviation if deviation else math.inf
+    # Low frequencies would miss a comb in the law of the sum, with teeth up to a stride apart.
     combless = stride * max(tilted.tilt, 6.5 / reach) < 0.05 if reach else False
     too_wide = width / _MOST_CELLS > 0.3 * coarsest
     if span > 0 and width / span < min(2 * size, _MOST_CELLS if not combless else _FINE_CELLS):
         step = span
     elif too_wide or combless:
-        return _from_low_frequencies(x, tilted, copies, needed, low, width) if width else None
+        return _from_low_frequencies(x, tilted, copies, needed, low, width)
     else:
         # The two heaviest points go on the grid, so that atoms such as a clip's are not smeared.
         step = width / (min(2 ** math.ceil(math.log2(size)), _MOST_CELLS) - 8)

@@ -36,6 +36,19 @@ def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array
     return jnp.where(near, jnp.log1p(jnp.where(near, excess, 0.0)), value) / n
 
 
+def _middle(nodes: jax.Array, weights: jax.Array) -> jax.Array:
+    """Near the median, by Weiszfeld's steps. An outlier would drag the mean off the bulk's digits."""
+
+    def step(_: int, center: jax.Array) -> jax.Array:
+        gaps = jnp.abs(nodes - center)
+        pull = weights / (gaps / jnp.maximum(gaps.max(), 1e-30) + 1e-12)
+        return jnp.sum(pull * nodes) / pull.sum()
+
+    return jnp.clip(
+        jax.lax.fori_loop(0, 5, step, jnp.sum(weights * nodes)), nodes.min(), nodes.max()
+    )
+
+
 @jax.jit
 def _build(scores: jax.Array, log_weights: jax.Array | None, count: jax.Array, span: Any) -> Lmgf:
     scores = as_float(scores)
@@ -57,7 +70,7 @@ def _build(scores: jax.Array, log_weights: jax.Array | None, count: jax.Array, s
 
     nodes = jnp.where(real, nodes, support[0])
     weights = jnp.exp(log_weights)
-    center = jax.lax.stop_gradient(support[0] + jnp.sum(weights * (nodes - support[0])))
+    center = _middle(*jax.lax.stop_gradient((nodes, weights)))
     # A power of two, so that standardizing rounds nothing.
     spread = jax.lax.stop_gradient(jnp.sum(weights * jnp.abs(nodes - center)))
     scale = jnp.ldexp(jnp.ones_like(spread), jnp.frexp(spread)[1])

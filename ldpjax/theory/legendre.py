@@ -77,8 +77,9 @@ def solve(lmgf: Lmgf, target: jax.Array) -> Saddlepoint:
         # Near overflow a formula's curvature is rubbish, while its slope still holds.
         halfway = jax.lax.stop_gradient(lmgf.pivoted(root.x / 2, goal, 1)[1])
         growth = jnp.fmin(growth, jnp.abs(root.value - halfway))
-    far = jnp.abs(root.x) > unit
-    flat = (far | (variance == 0)) & (growth * jnp.abs(root.x) < eps ** (1 / 3))
+    far = (jnp.abs(root.x) > unit) | (root.slope <= 16 * eps * jnp.maximum(variance, goal**2))
+    far &= (root.x != 0) | (variance == 0)
+    flat = far & (growth * jnp.abs(root.x) < eps ** (1 / 3))
     touching = jnp.abs(root.value) <= 8 * eps * (jnp.abs(goal) + deviation)
     escaped = ~root.found & root.stopped & (flat | (jnp.abs(root.x) * eps > unit))
     if not lmgf.sampled:

@@ -37,6 +37,7 @@ class _State(NamedTuple):
     low_value: jax.Array
     high_value: jax.Array
     last_step: jax.Array
+    small: jax.Array
     steps: jax.Array
     root: Root
 
@@ -64,6 +65,9 @@ def _search(
         size = jnp.abs(x) + unit
         # Convergence is quadratic, so once a step is √ε of the one before, the next is rounding.
         settled = usable & (jnp.abs(newton) <= eps**0.5 * jnp.minimum(size, 100 * s.last_step))
+        # Beside a pole the step is tiny too, but the value is not.
+        small = jnp.where(s.steps == 0, eps**0.25 * (jnp.abs(value) + slope * unit), s.small)
+        settled &= jnp.abs(value) <= small
         closed = jnp.isfinite(high - low)
         collapsed = high - low <= 4 * eps * (jnp.abs(x) + eps * unit)
         crossed = (high_value - low_value) <= eps**0.25 * jnp.abs(slope) * size
@@ -88,11 +92,13 @@ def _search(
             jnp.where(finite, slope, s.root.slope),
         )
         moved = jnp.abs(following - x)
-        return _State(following, low, high, low_value, high_value, moved, s.steps + 1, root)
+        return _State(following, low, high, low_value, high_value, moved, small, s.steps + 1, root)
 
     nan, no = jnp.full_like(start, jnp.nan), jnp.array(False)
     blank = Root(start, no, no, nan, nan)
-    state = _State(start, *bracket, nan, nan, jnp.full_like(start, jnp.inf), jnp.array(0), blank)
+    state = _State(
+        start, *bracket, nan, nan, jnp.full_like(start, jnp.inf), nan, jnp.array(0), blank
+    )
     return jax.lax.while_loop(lambda s: ~s.root.stopped & (s.steps < MAX_STEPS), step, state).root
 
 

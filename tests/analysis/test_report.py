@@ -58,3 +58,8 @@ def test_the_printed_threshold_still_holds(a):
     n, threshold = re.search(r"Combine (\d+) .* at least ([\d.]+):", a.summary()).groups()
     assert a.false_alarm(int(n), float(threshold)).log_upper <= np.log(1e-6)
     assert "5,000" in a._repr_html_()
+
+
+def test_constant_classes_still_get_a_report(tmp_path):
+    ldp.analyze(np.zeros(100), np.ones(100)).report(tmp_path / "r.html")
+    assert "--clip 0 1" in (tmp_path / "r.html").read_text(encoding="utf-8")

@@ -176,3 +176,63 @@ def test_compare():
     assert table.log_ratio_upper.sel(detector="new") < -3
     assert "independent" in table.attrs["note"]
     assert np.isnan(ldp.compare(analyses, 1, 1e-9).log_ratio).all()
+
+
+def counted(scores, n, threshold):
+    return math.log(np.mean(np.convolve(scores, np.ones(n) / n, "valid") >= threshold - 1e-9))
+
+
+def test_rare_bursts_are_not_averaged_away():
+    rng = np.random.default_rng(0)
+    flags, noise = 1.0 * (rng.random(100_000) < 0.02), rng.normal(size=300_000)
+    for i in rng.choice(99_990, 20):
+        flags[i : i + 10] = 1
+        noise[3 * i : 3 * i + 5] += 6
+    for scores, clip, questions in (
+        (flags, None, [(10, 0.8), (20, 0.5), (200, 0.08)]),
+        (noise.clip(-5, 5), (-5, 5), [(5, 4.5), (10, 2.0), (40, 0.9)]),
+    ):
+        a = upper_tail(scores, clip=clip)
+        assert a.is_dependent
+        for n, threshold in questions:
+            assert a.false_alarm(n, threshold).log_upper > counted(scores, n, threshold)
+
+
+def test_an_echo_at_one_long_lag():
+    noise = np.random.default_rng(0).normal(size=5050)
+    found = upper_tail((noise[50:] + noise[:-50]) / 2**0.5).false_alarm(200, 0.445)
+    assert found.log_upper > stats.norm.logsf(200 * 0.445 / 350**0.5)
+
+
+def test_counts_may_go_one_step_beyond_those_seen():
+    a = upper_tail(np.repeat([0, 1], [4950, 50]))
+    n = np.array([3, 5, 8])
+    assert np.all(a.false_alarm(n, 1.0).log_upper > stats.poisson.logsf(n - 1, 0.01 * n))
+
+
+@pytest.mark.parametrize("outlier", [np.float32(-1e8), -1e6, -1e16, -3.4e38])
+def test_an_outlier_on_the_harmless_side_does_no_harm(outlier):
+    z = np.random.default_rng(0).normal(size=2000).astype(type(outlier))
+    clean, a = ldp.analyze(z, z + 2), ldp.analyze(np.append(z, outlier), np.append(z + 2, -outlier))
+    np.testing.assert_allclose(
+        a.threshold([1, 10], 0.01), clean.threshold([1, 10], 0.01), rtol=0.02
+    )
+    np.testing.assert_allclose(
+        a.miss([1, 10], 1.0).log_p, clean.miss([1, 10], 1.0).log_p, atol=0.02
+    )
+    assert a.required_n(1e-3, 1e-3).n == pytest.approx(clean.required_n(1e-3, 1e-3).n, abs=1)
+
+
+def test_probabilities_that_crowd_toward_zero_stay_apart():
+    scores = np.append(np.geomspace(1e-30, 1e-9, 400), np.ones(600)).astype(np.float32)
+    assert ldp.analyze([0], scores).miss(1, 2e-19).p == pytest.approx(np.mean(scores < 2e-19))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize("clip", [None, (-1, 4)])
+def test_a_handful_of_rows_supports_nothing(rows, clip):
+    a = ldp.analyze(np.arange(rows) / 3, 2 + np.arange(rows) / 3, clip=clip)
+    found = a.false_alarm([2, 50], 1.5)
+    assert not found.ok.any()
+    assert np.all(found.log_upper > math.log(1e-3))
+    assert a.findings()["required_n"] is None

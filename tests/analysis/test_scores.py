@@ -214,7 +214,8 @@ def brute_force(scores, n, threshold, cells=2**17):
     step = 1.0 if np.all(x % 1 == 0) else np.ptp(kept) * n / cells
     index = np.rint((kept - kept[0]) / step).astype(int)
     offsets = kept[0] + step * index - threshold
-    t = optimize.brentq(lambda t: special.softmax(t * offsets) @ offsets, 0, 1e6 / np.ptp(x))
+    most = 1e6 / np.ptp(x)
+    t = max(optimize.brentq(lambda t: special.softmax(t * offsets) @ offsets, -most, most), 0)
     size = fft.next_fast_len(n * index.max() + 1, real=True)
     mass = fft.irfft(fft.rfft(np.bincount(index, special.softmax(t * offsets)), size) ** n, size)
     sums = n * offsets[0] + step * np.arange(size)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import special
 
 import ldpjax as ldp
 from ldpjax import Status
@@ -127,3 +128,24 @@ def test_rates_are_convex_and_ignore_shift_and_scale(x64):
         a, b = 10 ** rng.uniform(-12, 12), rng.normal() * 100
         moved = ldp.rate(ldp.empirical_lmgf(a * (scores + b)), a * (thresholds + b))
         np.testing.assert_allclose(moved, rates, rtol=1e-8)
+
+
+def gamma_phi(t, shape):
+    return -shape * jnp.log1p(-t)
+
+
+@pytest.mark.parametrize("wide", [True, False])
+def test_a_pole_is_not_taken_for_a_root(wide):
+    ratios = np.append(np.linspace(1.1, 40, 2000), [3.0, 14.85])
+    with jax.enable_x64(wide):
+        for shape in (0.01, 1.0):
+            got = ldp.rate(ldp.analytic_lmgf(gamma_phi, args=(shape,)), shape * ratios)
+            np.testing.assert_allclose(got, shape * (ratios - 1 - np.log(ratios)), rtol=1e-4)
+
+
+def test_float32_keeps_the_bulk_beside_an_outlier():
+    z = np.random.default_rng(0).normal(size=99)
+    tilts = np.array([0.3, 1.0, 2.0])
+    weights = special.softmax(np.outer(tilts, z), axis=1)
+    got = ldp.rate(ldp.empirical_lmgf(np.append(z, -1e9)), weights @ z)
+    np.testing.assert_allclose(got, special.xlogy(weights, 100 * weights).sum(1), rtol=1e-4)
