@@ -19,6 +19,7 @@ from flax import nnx
 
 from ldpjax.atomic import replacing
 from ldpjax.detectors.networks import CNN, MLP, Mixture
+from ldpjax.models.functions import is_key
 
 FORMAT = 1
 
@@ -48,22 +49,18 @@ def _leaves(tree: Any) -> tuple[dict[str, Any], Any]:
     return leaves, structure
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-
-
 def _is_stored(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") or isinstance(leaf, int | float)
 
 
 def _to_array(leaf: Any) -> np.ndarray:
     # safetensors scrambles an array that is not in C order, and NumPy has no bfloat16.
-    array = np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf, order="C")
+    array = np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf, order="C")
     return array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
 
 
 def _from_array(array: np.ndarray, like: Any) -> Any:
-    if _is_key(like):
+    if is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(like))
     return jnp.asarray(array.astype(like.dtype)) if hasattr(like, "dtype") else array.item()
 
@@ -125,7 +122,7 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     if odd := sorted(stored.keys() ^ arrays.keys()):
         raise ValueError(f"{path} and the detector do not share these arrays: {', '.join(odd)}")
     for name, leaf in stored.items():
-        shape = np.shape(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        shape = np.shape(jax.random.key_data(leaf) if is_key(leaf) else leaf)
         if arrays[name].shape != shape:
             raise ValueError(f"{name} has shape {arrays[name].shape} in {path}; expected {shape}")
         leaves[name] = _from_array(arrays[name], leaf)

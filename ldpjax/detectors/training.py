@@ -28,7 +28,7 @@ from ldpjax.detectors.data import Examples, draw
 from ldpjax.detectors.networks import Mixture, named_classes
 from ldpjax.detectors.rows import is_model
 from ldpjax.models.distributions import pure_model
-from ldpjax.models.functions import pure
+from ldpjax.models.functions import is_key, pure
 
 Objective = str | Callable[..., jax.Array]
 MAX_RUNS = 1024
@@ -199,8 +199,7 @@ def _fit(
 
 
 def _stack(*leaves: Any) -> Any:
-    is_key = jnp.issubdtype(getattr(leaves[0], "dtype", float), jax.dtypes.prng_key)
-    return jnp.stack(leaves) if is_key else np.stack(leaves)
+    return jnp.stack(leaves) if is_key(leaves[0]) else np.stack(leaves)
 
 
 def train(

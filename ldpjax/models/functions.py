@@ -33,6 +33,11 @@ def is_module(value: Any) -> bool:
     return nnx is not None and isinstance(value, nnx.Module)
 
 
+def is_key(value: Any) -> bool:
+    """Whether this is an array of random keys, which NumPy cannot hold."""
+    return jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+
+
 class _Module(Pytree):
     """An NNX module in evaluation mode, as its structure and its arrays."""
 
@@ -121,15 +126,16 @@ class _Traced(Pytree):
         closed, outputs = jax.make_jaxpr(lambda *x: _frozen(fn)(*x), return_shape=True)(*examples)
         digest = hashlib.sha256(str(closed.jaxpr).encode())
         for value in _embedded(closed.jaxpr):
-            is_key = jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
+            digest.update(
+                np.asarray(jax.random.key_data(value) if is_key(value) else value).tobytes()
+            )
         self.constants = [c if isinstance(c, jax.Array) else jnp.array(c) for c in closed.consts]
         self.program = _Program(digest.digest(), jax.tree.structure(outputs), closed.jaxpr)
 
     def __call__(self, *args: Any) -> Any:
         jaxpr = self.program.jaxpr
         inputs = [
-            x if jnp.issubdtype(v.aval.dtype, jax.dtypes.prng_key) else jnp.asarray(x, v.aval.dtype)
+            x if is_key(v.aval) else jnp.asarray(x, v.aval.dtype)
             for x, v in zip(jax.tree.leaves(args), jaxpr.invars, strict=True)
         ]
         inputs = [x.reshape(v.aval.shape) for x, v in zip(inputs, jaxpr.invars, strict=True)]
