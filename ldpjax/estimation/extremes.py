@@ -123,7 +123,7 @@ def _margin(evidence: float, exceedances: float) -> float:
     1e-6. So the margin is smaller when many exceedances speak for a light tail, and grows to its
     full size as they grow few, or lean toward heavy.
     """
-    return min(1.0 + 0.3 * max(evidence, 0) + math.log(max(150 / exceedances, 1)), 1.8)
+    return min(1.1 + 0.4 * max(evidence, 0) + math.log(max(150 / exceedances, 1)), 2.0)
 
 
 def fit_unseen(points: Points, span: float, max_shape: float = math.inf) -> Unseen:

@@ -32,7 +32,7 @@ ENOUGH_SAMPLES = 20.0
 SATURATED = 10.0
 """This many ties at the largest score mark it as the end of the scores' range."""
 
-_JUMP_DOMINATES = math.log(50.0)
+_JUMP_DOMINATES = math.log(100.0)
 _FINENESS = 64
 
 
@@ -98,7 +98,7 @@ class Tail:
 
     @functools.cached_property
     def _may_step_up(self) -> bool:
-        """Whether tied top scores on a lattice thin out so fast that the next step would go unseen."""
+        """Whether tied top counts thin out so fast that the next one up would go unseen."""
         if self.unseen is not None or self._headroom <= 0 or not self._span:
             return False
         adjacent = self._x[-1] - self._x[-2] < 1.5 * self._span
@@ -185,7 +185,7 @@ class Tail:
         return self._limit(n, total, found, confidence, 1) if found else 0.0
 
     def _range_limit(self, n: int, total: float, confidence: float, headroom: float) -> float:
-        """An upper limit that needs no tail model: all that is unseen sits that far above the top."""
+        """An upper limit that needs no tail model: all that is unseen sits that far up."""
         x, counts = self._x, self._counts
         if headroom > 0:
             x, counts = np.append(x, x[-1] + headroom), np.append(counts, 0.0)

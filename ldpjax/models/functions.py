@@ -7,13 +7,11 @@ freezes dropout and batch statistics, in a copy, so that a score depends on its 
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import hashlib
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -23,6 +21,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from ldpjax.models.pytree import Pytree
+from ldpjax.theory.program import trace
 
 Function = Callable[..., Any]
 
@@ -97,49 +96,16 @@ class _Opaque(Pytree):
         return _frozen(self.fn)(*args)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Program:
-    """A traced function. Two are equal when they compute the same thing from their arguments."""
-
-    digest: bytes
-    outputs: Any
-    jaxpr: Any = dataclasses.field(compare=False, repr=False)
-
-
-def _embedded(jaxpr: Any) -> Iterator[Any]:
-    """The numbers written into a program, at any depth. Its text leaves some of them out."""
-    yield from (v.val for v in jaxpr.outvars if hasattr(v, "val"))
-    for equation in jaxpr.eqns:
-        yield from (v.val for v in equation.invars if hasattr(v, "val"))
-        for parameter in jax.tree.leaves(equation.params):
-            if hasattr(parameter, "eqns"):
-                yield from getattr(parameter, "consts", ())
-                yield from _embedded(parameter)
-
-
 class _Traced(Pytree):
     """A function as it stood when it was traced, with the arrays that it read as children."""
 
     static = ("program",)
 
     def __init__(self, fn: Function, examples: tuple[Any, ...]) -> None:
-        closed, outputs = jax.make_jaxpr(lambda *x: _frozen(fn)(*x), return_shape=True)(*examples)
-        digest = hashlib.sha256(str(closed.jaxpr).encode())
-        for value in _embedded(closed.jaxpr):
-            digest.update(
-                np.asarray(jax.random.key_data(value) if is_key(value) else value).tobytes()
-            )
-        self.constants = [c if isinstance(c, jax.Array) else jnp.array(c) for c in closed.consts]
-        self.program = _Program(digest.digest(), jax.tree.structure(outputs), closed.jaxpr)
+        self.program, self.constants = trace(_frozen(fn), *examples)
 
     def __call__(self, *args: Any) -> Any:
-        jaxpr = self.program.jaxpr
-        inputs = [
-            x if is_key(v.aval) else jnp.asarray(x, v.aval.dtype)
-            for x, v in zip(jax.tree.leaves(args), jaxpr.invars, strict=True)
-        ]
-        inputs = [x.reshape(v.aval.shape) for x, v in zip(inputs, jaxpr.invars, strict=True)]
-        return self.program.outputs.unflatten(jax.core.eval_jaxpr(jaxpr, self.constants, *inputs))
+        return self.program.run(self.constants, *args)
 
 
 def pure(fn: Function, *examples: Any) -> Any:

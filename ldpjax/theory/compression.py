@@ -98,7 +98,9 @@ def compress(
         def body(table: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
             return add(table, row[0], row[1] + jnp.arange(CHUNK) < count), None
 
-        return jax.lax.scan(body, jnp.zeros((BINS, 4), dtype), (chunks, starts))[0]
+        return jax.lax.scan(
+            jax.checkpoint(body, prevent_cse=False), jnp.zeros((BINS, 4), dtype), (chunks, starts)
+        )[0]
 
     counts, *sums = per_device(stream, chunks, starts).sum(0).T
     mean, second, third = (s / jnp.maximum(counts, 1) for s in sums)

@@ -37,7 +37,7 @@ def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array
 
 
 def _middle(nodes: jax.Array, weights: jax.Array) -> jax.Array:
-    """Near the median, by Weiszfeld's steps. An outlier would drag the mean off the bulk's digits."""
+    """Near the median, by Weiszfeld's steps. An outlier drags the mean off the bulk's digits."""
 
     def step(_: int, center: jax.Array) -> jax.Array:
         gaps = jnp.abs(nodes - center)

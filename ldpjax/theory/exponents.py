@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from ldpjax import checks
 from ldpjax.results import Side
-from ldpjax.theory.legendre import rate, saddlepoint
+from ldpjax.theory.legendre import saddlepoint
 from ldpjax.theory.lmgf import Lmgf, as_float, is_traced, over_lanes
 from ldpjax.theory.roots import Root, find_root
 
@@ -35,9 +35,11 @@ def _settled(root: Root, low: jax.Array, high: jax.Array) -> jax.Array:
     return jnp.where(root.stopped, jnp.where(reached, end, root.x), jnp.nan)
 
 
-@jax.jit
-def chernoff_threshold(lmgf0: Lmgf, lmgf1: Lmgf) -> jax.Array:
-    """The threshold at which the smaller of the two exponents is largest."""
+def _crossing(lmgf0: Lmgf, lmgf1: Lmgf, frozen: bool) -> tuple[jax.Array, jax.Array]:
+    """The Chernoff threshold, and whether the rates truly cross there, rather than at an edge.
+
+    If ``frozen``, a true crossing carries no derivatives, which saves nesting two implicit solves.
+    """
     # Keeping to thresholds that both laws can reach keeps both rates finite.
     low = jnp.maximum(lmgf0.mean, lmgf1.support[0])
     high = jnp.minimum(lmgf1.mean, lmgf0.support[1])
@@ -46,15 +48,23 @@ def chernoff_threshold(lmgf0: Lmgf, lmgf1: Lmgf) -> jax.Array:
     if lmgf1.sampled:
         low = jnp.maximum(low, lmgf1.derivative(lmgf1.domain[0]))
     middle = low / 2 + high / 2
+    pair = jax.lax.stop_gradient((lmgf0, lmgf1)) if frozen else (lmgf0, lmgf1)
 
     def gap(threshold: jax.Array) -> tuple[jax.Array, jax.Array]:
-        null, alternative = saddlepoint(lmgf0, threshold), saddlepoint(lmgf1, threshold)
+        null, alternative = (saddlepoint(lmgf, threshold) for lmgf in pair)
         return null.rate - alternative.rate, null.tilt - alternative.tilt
 
     root = find_root(gap, middle, (low, high), high - low)
+    crossed = root.found & (low < high)
     if lmgf0.sampled or lmgf1.sampled:
-        return jnp.where(root.found | (lmgf0.mean >= lmgf1.mean), root.x, jnp.nan)
-    return jnp.where(low < high, _settled(root, low, high), middle)
+        return jnp.where(crossed | (lmgf0.mean >= lmgf1.mean), root.x, jnp.nan), crossed
+    return jnp.where(low < high, _settled(root, low, high), middle), crossed
+
+
+@jax.jit
+def chernoff_threshold(lmgf0: Lmgf, lmgf1: Lmgf) -> jax.Array:
+    """The threshold at which the smaller of the two exponents is largest."""
+    return _crossing(lmgf0, lmgf1, frozen=False)[0]
 
 
 @jax.jit
@@ -70,8 +80,19 @@ def chernoff_information(lmgf0: Lmgf, lmgf1: Lmgf) -> jax.Array:
         >>> round(float(ldp.chernoff_information(h0, h1)), 5)
         0.5
     """
-    threshold = chernoff_threshold(lmgf0, lmgf1)
-    information = jnp.maximum(rate(lmgf0, threshold), rate(lmgf1, threshold))
+    threshold, crossed = _crossing(lmgf0, lmgf1, frozen=True)
+    null, alternative = saddlepoint(lmgf0, threshold), saddlepoint(lmgf1, threshold)
+    crossed &= (null.curvature > 0) & (alternative.curvature > 0) & (null.tilt > alternative.tilt)
+    (t0, rate0, curvature0), (t1, rate1, curvature1) = (
+        [jnp.where(crossed, x, stand_in) for x in found[:3]]
+        for found, stand_in in ((null, 1.0), (alternative, -1.0))
+    )
+    # The crossing moves by this much, which is 0 here. Two terms of each rate's expansion in it
+    # give two exact derivatives, and the weights cancel the linear terms.
+    moved = (rate1 - rate0) / (t0 - t1)
+    shifted0, shifted1 = rate0 + moved**2 / (2 * curvature0), rate1 + moved**2 / (2 * curvature1)
+    inside = (t0 * shifted1 - t1 * shifted0) / (t0 - t1)
+    information = jnp.where(crossed, inside, jnp.maximum(null.rate, alternative.rate))
     return jnp.where(lmgf0.mean >= lmgf1.mean, 0.0, information)
 
 

@@ -22,6 +22,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ldpjax.theory.program import Program, trace
+
 
 class Kernel(Protocol):
     """ψ(u) − u·pivot for scalar u. With ``rough``, it may give up digits when that is tiny."""
@@ -185,20 +187,12 @@ class Formula:
 
 @dataclasses.dataclass(frozen=True)
 class _Snapshot:
-    """A closure as it stood when it was traced, with the arrays that it read as arguments.
+    """A formula with no ``args``, whose arguments are the arrays that it read."""
 
-    Compiled code is cached by function. Without this, a function that reads a variable would go on
-    answering for the variable's first value.
-    """
-
-    fn: Callable[..., ArrayLike]
-    text: str
-    jaxpr: Any = dataclasses.field(compare=False)
+    program: Program
 
     def __call__(self, t: jax.Array, *constants: jax.Array) -> jax.Array:
-        return jax.core.eval_jaxpr(
-            self.jaxpr, constants, t.astype(self.jaxpr.invars[0].aval.dtype)
-        )[0]
+        return self.program.run(constants, t)
 
 
 def check_span(span: ArrayLike) -> None:
@@ -239,9 +233,8 @@ def analytic_lmgf(
     if not is_traced(support) and not np.asarray(support[0]) <= np.asarray(support[1]):
         raise ValueError(f"support must be (low, high); got {support}")
     if not len(args):
-        formula = fn
-        traced = jax.make_jaxpr(lambda t: as_float(formula(t)))(np.zeros((), float))
-        fn, args = _Snapshot(formula, str(traced), traced.jaxpr), traced.consts
+        program, args = trace(fn, jax.ShapeDtypeStruct((), jnp.result_type(float)))
+        fn = _Snapshot(program)
     return Lmgf(
         Formula(fn),
         tuple(args),

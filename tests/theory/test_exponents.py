@@ -68,3 +68,13 @@ def test_supports_that_touch_or_part(x64):
     divergence = special.rel_entr([0.9, 0.1], [0.01, 0.99]).sum()
     np.testing.assert_allclose(ldp.chernoff_information(h0, h1), divergence)
     np.testing.assert_allclose(ldp.miss_exponent(h0, h1, 5.0), divergence)
+
+
+def test_the_laplace_chernoff_information_twice(x64):
+    def information(d):
+        models = ldp.models.Laplace(0, 1), ldp.models.Laplace(d, 1)
+        return ldp.chernoff_information(*ldp.llr(*models).lmgfs())
+
+    # d/2 − log(1 + d/2)
+    got = jax.jit(jax.value_and_grad(jax.grad(information)))(1.0)
+    np.testing.assert_allclose(got, [1 / 6, 1 / 9], rtol=1e-7)
