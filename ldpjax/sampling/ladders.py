@@ -215,7 +215,7 @@ class Ladder:
                 if (step := self._choose(self.rung(0, k))) is not None:
                     self.steps.append(step)
                 self.anchors.append(self._anchor(k))
-            if self.anchors[k][0] >= level or self.anchors[k][1] <= log_p:
+            if self.anchors[k][0] >= level or self.anchors[k][1] < log_p:
                 return k + 1, Status.OK
             if self.rung(0, k).spent > budget:
                 return k + 1, Status.BUDGET_EXHAUSTED

@@ -30,12 +30,12 @@ def _interpolate(table: jax.Array, z: jax.Array) -> jax.Array:
     position = jnp.clip(z, -_REACH, _REACH - 1) * _PER_UNIT
     cell = jnp.floor(position)
     index = _rows(table, z) * table.shape[-1] + cell.astype(jnp.int32) + _REACH * _PER_UNIT
-    left, right = table.ravel()[index], table.ravel()[index + 1]
+    left, right = jnp.ravel(table)[index], jnp.ravel(table)[index + 1]
     return left + (right - left) * (position - cell)
 
 
 def _count(edges: jax.Array, first: jax.Array, z: jax.Array) -> jax.Array:
-    tables = edges.reshape(-1, edges.shape[-1])
+    tables = jnp.reshape(edges, (-1, edges.shape[-1]))
 
     def halve(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         low, high = bounds

@@ -32,6 +32,13 @@ _SCATTERED = Status.TOO_FEW_SAMPLES
 """Runs that disagree, which longer runs may cure. It leaves this module as NOT_MIXING."""
 _MISSED = Status.NOT_CONVERGED
 """Probes that contradict the runs. It too leaves as NOT_MIXING."""
+_CURES = {
+    (Tilts, True): [_SCATTERED],
+    # Under an infinite Z, tilted chains run off until the statistic overflows.
+    (Levels, False): [_SCATTERED, _MISSED, Status.NOT_MIXING, Status.NOT_FINITE],
+    (Levels, True): [_SCATTERED, Status.NOT_MIXING],
+}
+"""The failures that make a ladder worth trying, by its kind and whether its runs are long."""
 
 
 def check_effort(rel_error: float, budget: float | None) -> None:
@@ -114,13 +121,9 @@ class Sampler:
         if self.target.width > MAX_WIDTH:
             return []
         many = MIN_RUNS * (2 if self.target.batch >= 1024 else 1)
-        return [
-            (Tilts, many, 1),
-            (Tilts, 1, 2),
-            (Levels, MIN_RUNS, 1),
-            (Levels, 1, 1),
-            (Levels, 1, 4),
-        ]
+        # Without gradients a tilted chain only diffuses, and splitting costs a tenth as much.
+        tilting = [] if self._first.gradient is None else [(Tilts, many, 1), (Tilts, 2, 2)]
+        return [*tilting, (Levels, MIN_RUNS, 1), (Levels, 1, 1), (Levels, 1, 3)]
 
     def _probe(self, radius: float, batches: int) -> tuple[Array, Array]:
         gradients = self._first.gradient is not None
@@ -211,7 +214,7 @@ class Sampler:
         return 0.0
 
     def _pilot_budget(self, ladder: Ladder, left: float) -> float:
-        return left if isinstance(ladder, Tilts) and ladder.runs > 1 else left / MIN_RUNS
+        return left if isinstance(ladder, Tilts) and ladder.runs >= MIN_RUNS else left / MIN_RUNS
 
     def _by_ladders(
         self, levels: Array, confidence: float, methods: set[str]
@@ -221,12 +224,9 @@ class Sampler:
         status = np.full(len(levels), Status.BUDGET_EXHAUSTED)
         left, tried = np.full(len(levels), self.budget), []
         for number, (kind, runs, patience) in enumerate(self._plans()):
-            causes = {
-                (Tilts, True): [_SCATTERED],
-                (Levels, False): [_SCATTERED, _MISSED, Status.NOT_MIXING],
-                (Levels, True): [_SCATTERED, Status.NOT_MIXING],
-            }
-            chosen = np.flatnonzero(np.isin(status, causes[kind, runs == 1]) if number else left)
+            chosen = np.flatnonzero(
+                np.isin(status, _CURES[kind, runs < MIN_RUNS]) if number else left
+            )
             if not len(chosen):
                 continue
             ladder = self._ladder(kind, runs, patience)
@@ -235,7 +235,7 @@ class Sampler:
             rung_of = _rung_of(ladder.anchors[:rungs], levels)
             tried.append((ladder, rung_of))
             result.put(chosen, Summary.unknown(len(chosen)))
-            status[chosen] = stop
+            status[chosen] = stop or Status.NOT_MIXING
             for k, group in _groups(rung_of, chosen):
                 if k == rungs:
                     left[group] -= ladder.rung(0, k - 1).spent if k else 0
@@ -301,7 +301,7 @@ class Sampler:
             rungs = self.sums.explore(math.inf, goal)
             anchors = self.sums.anchors[:rungs]
         for kind, runs, patience in self._plans():
-            if runs == 1 or (anchors and anchors[-1][1] <= goal):
+            if runs < MIN_RUNS or (anchors and anchors[-1][1] <= goal):
                 continue
             ladder = self._ladder(kind, runs, patience)
             rungs, stop = ladder.explore(math.inf, goal, self._pilot_budget(ladder, self.budget))

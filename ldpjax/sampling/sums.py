@@ -161,7 +161,7 @@ class Sums:
         for k in range(_MAX_RUNGS if self.usable else 0):
             if k == len(self.anchors) and not self._extend():
                 return k
-            if self.anchors[k][0] >= level or self.anchors[k][1] <= log_p:
+            if self.anchors[k][0] >= level or self.anchors[k][1] < log_p:
                 return k + 1
         return len(self.anchors)
 

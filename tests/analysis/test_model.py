@@ -1,0 +1,81 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import ldpjax as ldp
+from ldpjax import Status
+from ldpjax.models import IID, Normal
+from ldpjax.sampling import kernels
+
+KEY = jax.random.key(0)
+
+
+def shift():
+    h0, h1 = (lambda n: IID(Normal(0.0, 1.0), n)), (lambda n: IID(Normal(1.0, 1.0), n))
+    return ldp.analyze_model(KEY, ldp.MeanOf(lambda x: x), h0, h1)
+
+
+@pytest.fixture(scope="module")
+def a():
+    return shift()
+
+
+def test_both_errors_over_n(a):
+    n = np.array([1, 25, 500])
+    for found, exact in ((a.false_alarm(n, 0.4), 0.4), (a.miss(n, 0.4), 0.6)):
+        np.testing.assert_allclose(found.log_p, stats.norm.logsf(exact * np.sqrt(n)), atol=0.35)
+
+
+def test_the_threshold_holds_its_level(a):
+    threshold = a.threshold(100, 1e-9)
+    assert a.false_alarm(100, threshold).log_upper <= math.log(1e-9)
+    assert threshold == pytest.approx(stats.norm.isf(1e-9) / 10, abs=0.006)
+
+
+def test_required_n(a):
+    assert 91 <= a.required_n(1e-6, 1e-6).n <= 93  # (2 Q⁻¹(1e-6))² is 90.4.
+
+
+def test_an_answer_does_not_depend_on_earlier_questions(a):
+    a.false_alarm(30, [2.0, 0.1])
+    assert a.false_alarm(30, 1.0).log_p == shift().false_alarm(30, 1.0).log_p
+
+
+def test_exponents_and_the_report(a, tmp_path):
+    assert a.chernoff_information() == pytest.approx(1 / 8, rel=0.05)
+    np.testing.assert_allclose(a.moments(16)["std"], 0.25, rtol=1e-3)
+    a.report(tmp_path / "report.html", n=[10, 100])
+    assert "models are taken as true" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_an_image_detector_compiles_once_for_every_target_size():
+    weights = jnp.ones((8, 8))
+    images = ldp.analyze_model(
+        KEY,
+        lambda x, n: jnp.sum(weights * x) / n,
+        lambda n: ldp.models.clutter(8, 0.1),
+        lambda n: ldp.models.scene(ldp.models.disc(8, n), 0.1, 0.7),
+        sizes=[16, 64],
+    )
+    exact = stats.binom.logsf(23, 64, 0.1)
+    assert images.false_alarm(16, 24 / 16).log_p == pytest.approx(exact, abs=0.35)
+    compiled = kernels.refresh._cache_size()
+    exact = stats.binom.logcdf(23, 64, 0.7)
+    assert images.miss(64, 24 / 64).log_p == pytest.approx(exact, abs=0.35)
+    assert kernels.refresh._cache_size() == compiled
+    # 23 lit pixels have a tail of 2.7e-8, and 24 of 5.1e-9.
+    assert 23 < 64 * images.threshold(64, 1e-8) <= 24
+
+
+def test_draws_too_large_for_chains_are_a_status():
+    wide = ldp.analyze_model(KEY, lambda x, n: x[:n].mean(), *[lambda n: Normal(0, 1, n)] * 2)
+    assert wide.false_alarm(10**7, 0.1).status == Status.BUDGET_EXHAUSTED
+
+
+def test_a_model_in_place_of_a_function_is_refused():
+    with pytest.raises(ValueError, match="function from n"):
+        ldp.analyze_model(KEY, lambda x, n: x.mean(), Normal(0, 1), Normal(1, 1))

@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ldpjax.models import Bernoulli, Laplace
+from ldpjax.sampling import kernels, monte_carlo, probes
+from ldpjax.sampling import target as targets
+from ldpjax.sampling.noise import Stream
+
+PROGRAM = """
+import jax, jax.numpy as jnp, ldpjax as ldp
+from ldpjax.sampling import kernels, noise, target
+
+key, model = jax.random.key(0), ldp.models.Normal(0.0, 1.0, 4)
+first = kernels.draw(target.Target(jnp.mean, model), noise.Stream.of(0), 4096, True)
+result = [
+    len(first.z.sharding.device_set) * (not first.z.is_fully_replicated),
+    float(ldp.monte_carlo_tail(key, jnp.mean, model, 1.0, trials=50_000).log_p),
+    float(ldp.tilted_tail(key, jnp.mean, model, 2.5).log_p),
+]
+"""
+
+
+def test_four_devices_agree_with_one():
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", PROGRAM + "print(result)"]
+    four = json.loads(subprocess.check_output(command, env=os.environ | flags, timeout=600))
+    exec(PROGRAM, here := {})
+    assert four[0] == 4
+    assert four[1] == pytest.approx(here["result"][1], abs=2e-3)
+    # One rounding can change a resampling, and from there the runs are as good as independent.
+    assert four[2] == pytest.approx(here["result"][2], abs=0.25)
+    assert four[2] == pytest.approx(-15.065, abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("model", "gradients"),
+    [
+        (Laplace(0.0, 1.0, 6), True),
+        (Laplace(0.0, 1.0, 6), False),
+        (Bernoulli(np.full(6, 0.1)), True),
+    ],
+)
+def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypatch):
+    monkeypatch.setattr(targets, "on_cpu", lambda: False)
+    target, stream = targets.Target(lambda x: jnp.tanh(x).mean(), model), Stream.of(0)
+    stage = kernels.Stage(*np.ones(4, np.float32), *np.ones(2, np.int32))
+
+    def everything():
+        first = kernels.draw.__wrapped__(target, stream, target.batch, gradients)
+        moved = kernels.refresh(target, stream, first, jnp.arange(target.batch), jnp.ones(2), stage)
+        return (
+            moved.particles.value,
+            kernels.chains(target, stream, first, jnp.ones(16), 32),
+            probes.probe(target, stream, 8.0, 0.0, gradients, target.batch),
+            monte_carlo.count(target, stream, 1000, None, jnp.zeros((1, 32))),
+        )
+
+    exported = jax.export.export(jax.jit(everything), platforms=("cuda", "tpu"))()
+    text = exported.mlir_module()
+    assert "stablehlo.while" in text
+    assert "f64" not in text
+    assert "callback" not in text

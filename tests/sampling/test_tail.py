@@ -1,0 +1,197 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import ldpjax as ldp
+from experiments import sampling_accuracy
+from ldpjax import Status
+from ldpjax.models import IID, Bernoulli, Normal, Simulator
+from ldpjax.sampling import kernels, probes
+
+KEY = jax.random.key(0)
+CASES = sampling_accuracy.cases()
+MODEL = Normal(0.0, 1.0, 8)
+LOG_Q = stats.norm.logsf
+
+
+def two_ways(first=1.0, second=0.0, offset=-1e9, power=1.0, hole=-1e9):
+    """One family of statistics, whose members share their compiled code."""
+    numbers = jnp.array([first, second, offset, power, hole])
+
+    def statistic(x):
+        u, v = x[:4].sum() / 2, x[4:].sum() / 2
+        value = jnp.maximum(numbers[0] * u, numbers[1] * (v + numbers[2]) - (numbers[1] == 0) * 1e9)
+        value = jnp.where(numbers[3] == 1, value, jnp.exp(numbers[3] * value))
+        return jnp.where(u < numbers[4], jnp.nan, value)
+
+    return statistic
+
+
+def close(found, exact, rel_error=0.1):
+    """Within four of the requested standard errors, with an interval no wider than promised."""
+    assert np.all(found.ok), found
+    assert np.all(np.abs(found.log_p - exact) < 4 * rel_error), (found.log_p, exact)
+    assert np.all(found.log_upper - found.log_p < 2.5 * rel_error)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "normal mean, shortcut",
+        "Laplace mean, shortcut",
+        "gamma mean, shortcut",
+        "quadratic form",
+        "binary image",
+        "flat",
+    ],
+)
+def test_exact_tails_from_1e_3_to_1e_30(name):
+    for side in CASES[name].sides:
+        found, exact = sampling_accuracy.measure(CASES[name], side, (1e-3, 1e-30), 1)
+        close(found, exact)
+        assert ("one observation" in found.method) == ("shortcut" in name)
+
+
+def test_intervals_cover_and_the_estimate_is_unbiased():
+    found = [ldp.tilted_tail(jax.random.key(i), two_ways(), MODEL, 6.0) for i in range(60)]
+    found, exact = ldp.Estimate.stack(found), LOG_Q(6)
+    assert np.mean((found.log_lower <= exact) & (exact <= found.log_upper)) >= 0.9
+    errors = found.log_p - exact
+    assert abs(errors.mean()) < 4 * errors.std() / math.sqrt(60)
+
+
+def test_a_curve_never_rises_and_reaches_below_1e_308():
+    thresholds = np.append(np.linspace(-3, 8, 60), 45.0)
+    found = ldp.tilted_tail(KEY, two_ways(), MODEL, thresholds)
+    close(found, LOG_Q(thresholds))
+    assert np.all(np.diff(found.log_p) <= 0)
+
+
+def test_a_two_sided_event_counts_both_sides():
+    found = ldp.tilted_tail(KEY, two_ways(second=1.0, offset=0.0), MODEL, 7.0, rel_error=0.05)
+    close(found, LOG_Q(7) + math.log(2), 0.05)
+
+
+def test_an_infinite_lmgf_moves_to_splitting():
+    found = ldp.tilted_tail(KEY, two_ways(power=2.0), MODEL, math.exp(12))
+    close(found, LOG_Q(6))
+    assert found.method == "splitting"
+
+
+def test_a_mode_that_particles_miss_is_a_status_with_a_true_bound():
+    thresholds = np.array([3.0, 7.0])
+    exact = np.logaddexp(LOG_Q(thresholds), LOG_Q(5 + thresholds / 10))
+    found = ldp.tilted_tail(KEY, two_ways(second=10.0, offset=-5.0), MODEL, thresholds)
+    close(found[0], exact[0])
+    assert found.status[1] == Status.NOT_MIXING
+    assert exact[1] < found.log_upper[1] < -10
+
+
+def test_a_nan_on_the_way_spoils_only_the_thresholds_beyond_it():
+    found = ldp.tilted_tail(KEY, two_ways(hole=-6.5), MODEL, [-1.0, -8.0], "lower")
+    close(found[0], LOG_Q(1))
+    assert found.status[1] == Status.NOT_FINITE
+    assert ldp.tilted_tail(KEY, two_ways(hole=0.0), MODEL, 3.0).status == Status.NOT_FINITE
+
+
+def test_impossible_events_stop_with_a_bound():
+    flat = CASES["flat"]
+    found = ldp.tilted_tail(KEY, flat.statistic, flat.model, [1.0, 1.01, math.inf, -math.inf])
+    close(found[[0, 3]], [math.log(4.43359e-8), 0.0])
+    assert not found.ok[1:3].any()
+    assert np.all(found.log_upper[1:3] < math.log(1e-7))
+    constant = ldp.tilted_tail(KEY, two_ways(first=0.0), MODEL, [0.0, 0.1])
+    assert list(constant.status) == [Status.OK, Status.NO_EVENTS]
+
+
+def test_the_shortcut_at_a_billion_observations_on_a_lattice_and_past_the_support():
+    identity = ldp.MeanOf(lambda x: x)
+    close(ldp.tilted_tail(KEY, identity, IID(Normal(0, 1), 10**9), 6 / 10**4.5), LOG_Q(6))
+    found = ldp.tilted_tail(KEY, identity, IID(Bernoulli(0.1), 50), [0.5, 1.5])
+    close(found[0], math.log(1.01498e-12))
+    assert found.status[1] == Status.NO_EVENTS
+    assert found.log_upper[1] < found.log_lower[0]
+
+
+def test_the_shortcut_for_vector_observations():
+    case = CASES["energy, shortcut"]
+    found, exact = sampling_accuracy.measure(case, "upper", [1e-6], 1)
+    close(found, exact)
+    assert found.method == "tilting one observation"
+
+
+def test_chains_that_cannot_move_are_a_status(monkeypatch):
+    def frozen(target, stream, particles, ancestors, sizes, stage):
+        copies = jax.tree.map(lambda x: np.asarray(x)[ancestors], particles)
+        return kernels.Moved(copies, sizes, 1, 1, 1.0)
+
+    monkeypatch.setattr(kernels, "refresh", frozen)
+    found = ldp.tilted_tail(KEY, two_ways(), MODEL, 6.0)
+    assert found.status == Status.NOT_MIXING
+    assert found.log_upper > LOG_Q(6)
+
+
+def test_a_spent_budget_is_a_status_with_a_true_bound():
+    found = ldp.tilted_tail(KEY, two_ways(), MODEL, [1.0, 9.0], rel_error=0.05, budget=30_000)
+    assert list(found.status) == [Status.OK, Status.BUDGET_EXHAUSTED]
+    assert LOG_Q(9) < found.log_upper[1] < -3
+
+
+def test_a_decoder_that_autodiff_cannot_enter():
+    def decoder(z):
+        return jax.lax.while_loop(lambda x: x[0] < 2, lambda x: (x[0] + 1, 2 * x[1]), (0, z))[1]
+
+    close(ldp.tilted_tail(KEY, jnp.max, Simulator(decoder, 5), 20.0), LOG_Q(5) + math.log(5))
+
+
+@pytest.mark.parametrize("side", ["upper", "lower"])
+def test_thresholds(side):
+    found = ldp.tilted_threshold(KEY, two_ways(), MODEL, 1e-9, side)
+    assert found.tail.log_upper <= math.log(1e-9)
+    assert -0.6 < LOG_Q(found.threshold * (1 if side == "upper" else -1)) - math.log(1e-9) < 0.1
+
+    image = CASES["binary image"]
+    count = round(
+        300 * ldp.tilted_threshold(KEY, image.statistic, image.model, 1e-9, side).threshold
+    )
+    law = stats.binom(300, 0.3)
+    tails = law.sf([count - 1, count - 3]) if side == "upper" else law.cdf([count - 1, count + 1])
+    assert tails[0] < 1e-9 < tails[1]
+
+
+def test_no_threshold_holds_less_than_the_top_atom():
+    found = ldp.tilted_threshold(KEY, CASES["flat"].statistic, CASES["flat"].model, 1e-12)
+    assert math.isnan(found.threshold)
+    assert found.tail.status == Status.NO_THRESHOLD
+
+
+def test_new_numbers_compile_nothing_and_are_not_stale():
+    compiled = kernels.draw, kernels.refresh, probes.probe
+    ldp.tilted_tail(KEY, two_ways(), MODEL, 4.0)
+    before = [fn._cache_size() for fn in compiled]
+    found = ldp.tilted_tail(KEY, two_ways(first=3.0), Normal(0.5, 2.0, 8), -27.0, "lower", 0.07)
+    close(found, LOG_Q(5), 0.07)
+    assert [fn._cache_size() for fn in compiled] == before
+
+
+def test_float64(x64):
+    close(ldp.tilted_tail(KEY, jnp.mean, Normal(1e8, 1.0, 4), 1e8 + 3), LOG_Q(6))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rel_error": 0}, "rel_error"),
+        ({"budget": -1}, "budget"),
+        ({"threshold": "high"}, "threshold"),
+        ({"model": Normal(0, 1, 10**6)}, "at most"),
+    ],
+)
+def test_bad_input_is_refused(changes, message):
+    arguments = {"statistic": jnp.mean, "model": MODEL, "threshold": 1.0} | changes
+    with pytest.raises(ValueError, match=message):
+        ldp.tilted_tail(KEY, **arguments)
