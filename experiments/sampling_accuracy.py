@@ -154,10 +154,12 @@ def cases() -> dict[str, Case]:
     }
 
 
-def measure(case: Case, side: Side, probabilities: Sequence[float], repeats: int) -> Any:
+def measure(
+    case: Case, side: Side, probabilities: Sequence[float], repeats: int, seed: int = 0
+) -> Any:
     """Estimates of shape (repeats, thresholds), and the exact log tails."""
     thresholds, exact = np.array(list(dict.fromkeys(case.exact(side, p) for p in probabilities))).T
-    keys = map(jax.random.key, range(repeats))
+    keys = jax.random.split(jax.random.key(seed), repeats)
     found = [ldp.tilted_tail(key, case.statistic, case.model, thresholds, side) for key in keys]
     return ldp.Estimate.stack(found), exact
 
@@ -173,7 +175,7 @@ def main() -> None:
     for name, case in cases().items():
         for side in case.sides if any(part in name for part in options.only) else ():
             start = time.process_time()
-            found, exact = measure(case, side, PROBABILITIES, options.repeats)
+            found, exact = measure(case, side, PROBABILITIES, options.repeats, int(totals[0]))
             seconds = (time.process_time() - start) / options.repeats
             covered = found.ok & (found.log_lower <= exact) & (exact <= found.log_upper)
             errors = np.ma.masked_invalid(found.log_p - exact)

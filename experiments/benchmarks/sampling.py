@@ -32,7 +32,7 @@ def network_mean(x: jax.Array) -> jax.Array:
 
 
 def pooled_network(x: jax.Array) -> jax.Array:
-    """Not a sum: units see neighbouring pairs, are averaged, and then pass through a second layer."""
+    """Not a sum: units see neighbouring pairs, and their averages feed a second layer."""
     pooled = jnp.tanh(x[:, None] * W + jnp.roll(x, 1)[:, None] * W[::-1] / 2 + B).mean(axis=0)
     return jnp.tanh(2 * pooled + jnp.roll(pooled, 1)) @ V
 
@@ -142,7 +142,8 @@ import resource, sys, jax, ldpjax as ldp
 for trials in sys.argv[1:]:
     model = ldp.models.Normal(0, 1)
     ldp.monte_carlo_tail(jax.random.key(0), lambda x: x, model, 4.0, trials=float(trials))
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(peak / 2 ** (20 if sys.platform == "darwin" else 10))
 """
 
 

@@ -119,7 +119,7 @@ def _hamiltonian(
     def state(point: Particles, momentum: jax.Array) -> IntegratorState:
         excess, pull = jax.value_and_grad(target.space.excess)(point.z)
         prior = excess - jnp.sum((point.z - start.z) * (point.z + start.z)) / 2
-        force = (setting.tilt * point.gradient).astype(pull.dtype) + finite(pull)
+        force = (setting.tilt * jnp.asarray(point.gradient)).astype(pull.dtype) + finite(pull)
         return IntegratorState(point, momentum, _log_weight(start, point, setting) + prior, force)
 
     # A kick of tan(angle/2), in place of angle/2, makes the step exact for a linear T.
@@ -232,7 +232,7 @@ def step(
 
 
 class Moved(NamedTuple):
-    """Particles after their moves, the sizes to go on with, the cost, and T's memory of its start."""
+    """Particles after their moves, the next sizes, the cost, and T's memory of its start."""
 
     particles: Particles
     sizes: jax.Array

@@ -87,7 +87,7 @@ def _node(tilt: float, values: Array, acceptance: float) -> _Node:
     """Summarize values of shape (chains, steps). Independent chains give the standard errors."""
     if not np.isfinite(values).all():
         status = Status.NOT_FINITE if np.isnan(values).any() else Status.HEAVY_TAIL
-        return _Node(tilt, *[math.nan] * 6, acceptance, status)
+        return _Node._make([tilt, *[math.nan] * 6, acceptance, status])
     means, squares = values.mean(axis=1), ((values - values.mean()) ** 2).mean(axis=1)
     errors = [x.std(ddof=1) / math.sqrt(len(x)) for x in (means, squares)]
     rhat, ess = map(float, kernels.diagnose((values - values.mean()) / (values.std() or 1.0)))
@@ -177,7 +177,7 @@ def _explore(target: Target, seed: Seed, first: Any, wanted: Array, steps: int) 
     widest = np.ptp(fresh) / 12
     parts = np.ceil(np.diff(fresh) / widest).astype(int)
     filled = [
-        np.linspace(*ends, count + 1) for *ends, count in zip(fresh, fresh[1:], parts, strict=False)
+        np.linspace(a, b, count + 1) for a, b, count in zip(fresh, fresh[1:], parts, strict=False)
     ]
     fresh, found = np.unique(np.concatenate(filled)), []
     for attempt in range(_REFINEMENTS + 1):
@@ -231,7 +231,7 @@ def tilted_lmgf(
     seed, n = seed_of(key), int(checks.observations(n))
     asked = checks.numbers("tilts", tilts).ravel()
     if not (len(asked) <= MAX_TILTS and np.isfinite(asked).all() and asked.any()):
-        raise ValueError(f"tilts must be 1 to {MAX_TILTS} finite numbers, not all 0; got {tilts}")
+        raise ValueError(f"tilts must be 1 to {MAX_TILTS} finite numbers, not all 0; got {asked}")
     if not isinstance(steps, int | np.integer) or not 32 <= steps <= 2**16:
         raise ValueError(f"steps must be a whole number from 32 to {2**16:,}; got {steps}")
     return sampled_lmgf(seed, Target(statistic, model), n, asked, steps)
@@ -291,7 +291,10 @@ def sampled_lmgf(seed: Seed, target: Target, n: int, asked: Array, steps: int = 
         stderr=stderr[at] / unit,
         diagnostics=ChainDiagnostics(
             asked,
-            *(x[at] for x in (nodes.mean, nodes.mean_error, nodes.rhat, nodes.ess)),
+            nodes.mean[at],
+            nodes.mean_error[at],
+            nodes.rhat[at],
+            nodes.ess[at],
             nodes.acceptance[at],
             status[at],
         ),

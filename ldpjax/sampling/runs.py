@@ -28,7 +28,8 @@ class Summary(NamedTuple):
 
     def margin(self, confidence: float) -> Array:
         """Half the width of the interval on log p."""
-        return stdtrit(self.runs - 1, (1 + confidence) / 2) * self.error
+        # A tenth wider than Student's: runs are skewed, and stop when their spread looks small.
+        return 1.1 * stdtrit(self.runs - 1, (1 + confidence) / 2) * self.error
 
     def put(self, where: Any, other: Summary, chosen: Any = ...) -> None:
         for mine, theirs in zip(self, other, strict=True):
@@ -64,4 +65,5 @@ def summarize(log_estimates: Array, points: int) -> Summary:
         variance = np.exp(log_estimates - log_p).var(axis=0, ddof=1) / runs
     # Runs can agree exactly, as when every point is in the event, without being exact.
     error = np.where(np.isfinite(log_p), np.sqrt(variance + (2 / points) ** 2), np.inf)
-    return Summary(np.minimum(log_p, 0.0), error, np.full(log_p.shape, runs * 1.0))
+    log_p = np.where(np.isfinite(log_p), np.minimum(log_p, 0.0), np.nan)
+    return Summary(log_p, error, np.full(log_p.shape, runs * 1.0))

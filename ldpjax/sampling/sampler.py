@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ class Sampler:
             self.sums = sums if sums.usable else None
         if self.sums is None:
             check_width(target)
-        self._ladder = functools.cache(self._build)
+        self._ladder: Callable[..., Ladder] = functools.cache(self._build)
         self._probes = functools.cache(self._probe)
 
     @functools.cached_property
@@ -143,7 +143,8 @@ class Sampler:
         return values[kept], log_weights[kept] - math.log(len(kept))
 
     def _probes_for(self, ladder: Ladder, k: int) -> tuple[Array, Array]:
-        radius = 2.0 * math.ceil(math.sqrt(max(0.0, -2 * ladder.anchors[k][1])) / 2 + 0.75)
+        deviate = math.sqrt(np.clip(-2 * ladder.anchors[k][1], 0, 1e4))
+        radius = 2.0 * math.ceil(deviate / 2 + 0.75)
         return self._probes(radius, 1 if isinstance(ladder, Tilts) else _SPLITTING_PROBES)
 
     def _diverges(self, ladder: Ladder, k: int) -> bool:
@@ -173,7 +174,8 @@ class Sampler:
         result, status = Summary.unknown(len(levels)), np.full(len(levels), Status.BUDGET_EXHAUSTED)
         if self._diverges(ladder, k):
             return result, np.full(len(levels), _MISSED), ladder.rung(0, k).spent
-        pending, estimates, spent = np.ones(len(levels), bool), [], 0
+        estimates: list[Array] = []
+        pending, spent = np.ones(len(levels), bool), 0
         while pending.any() and (not estimates or spent * (1 + 1 / len(estimates)) <= budget):
             batch = len(estimates)
             if (trouble := ladder.reach(batch, k)) != Status.OK:
@@ -291,8 +293,8 @@ class Sampler:
         # Neighbouring levels may come from different rungs, but a tail never rises.
         result.log_p[ok] = np.minimum.accumulate(result.log_p[ok])
         upper = np.where(ok, upper, np.minimum.accumulate(upper))
-        parts = (x[position].reshape(cuts.shape) for x in (result.log_p, lower, upper, status))
-        return Estimate.of(*parts, method=", ".join(sorted(methods)) or "sampling")
+        method = ", ".join(sorted(methods)) or "sampling"
+        return Estimate.of(result.log_p, lower, upper, status, method)[position.reshape(cuts.shape)]
 
     def guess(self, log_p: Array) -> Array:
         """Thresholds whose tails are roughly exp(log_p), or the furthest that were reached."""
@@ -300,8 +302,8 @@ class Sampler:
         if self.sums:
             rungs = self.sums.explore(math.inf, goal)
             anchors = self.sums.anchors[:rungs]
-        for kind, runs, patience in self._plans():
-            if runs < MIN_RUNS or (anchors and anchors[-1][1] <= goal):
+        for kind, runs, patience in [] if anchors and anchors[-1][1] <= goal else self._plans():
+            if runs < MIN_RUNS:
                 continue
             ladder = self._ladder(kind, runs, patience)
             rungs, stop = ladder.explore(math.inf, goal, self._pilot_budget(ladder, self.budget))
@@ -310,7 +312,7 @@ class Sampler:
                 if stop != Status.NOT_MIXING:
                     break
         common = np.sort(self.sign * self.draws[np.isfinite(self.draws)])
-        shares = np.array([0.0, 0.01, 0.1, 0.25, 0.45]) if len(common) else []
+        shares = (0.0, 0.01, 0.1, 0.25, 0.45) if len(common) else ()
         start = [(common[int(share * len(common))], math.log1p(-share)) for share in shares]
         known = np.array(
             [point for point in start + anchors if np.isfinite(point).all()] or [(0, 0)]

@@ -216,7 +216,7 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
     if model.event_shape or math.prod(model.batch_shape) > quantiles.MAX_TABLES:
         return None
     decoder = quantiles.decoder(model, numpyro, np.asarray(_pilot(model, 256)))
-    return decoder and Noise(decoder, shape, jnp.result_type(float))
+    return Noise(decoder, shape, jnp.result_type(float)) if decoder else None
 
 
 def space_of(model: Model, *, chains: bool) -> Space:

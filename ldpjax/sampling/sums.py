@@ -22,15 +22,15 @@ from scipy.special import log_ndtr
 
 from ldpjax.sampling import probes, ties
 from ldpjax.sampling.noise import Seed, Stream, generator
-from ldpjax.sampling.runs import MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
+from ldpjax.sampling.runs import Array, Summary, log_sum, log_tails, summarize
 from ldpjax.sampling.spaces import Noise, Pixels
 from ldpjax.sampling.target import Target, in_chunks
 
 _NODES = 8192
 _REACH = 37.0
 _PROBE_RADIUS = 16.0
-_TRIALS = 512
-_BINS, _GROUPS = 2048, 128
+_RUNS, _TRIALS = 16, 256
+_BINS, _GROUPS, _ATOMS = 2048, 128, 1024
 _MAX_RUNGS = 2000
 _MAX_EFFORT = 10
 _MIN_POINTS = 100
@@ -61,11 +61,11 @@ def _scores(target: Target, z: jax.Array) -> jax.Array:
 def _sums(rng: np.random.Generator, scores: Array, chances: Array, n: int, trials: int) -> Array:
     """Draws of the sum of n scores."""
     scores, chances = scores[chances > 1e-18], chances[chances > 1e-18]
-    if n <= _GROUPS < len(scores):
+    if n <= _GROUPS and len(scores) > n:
         return rng.choice(scores, (trials, n), p=chances).sum(axis=1)
     # Count the draws in each narrow group of scores. The little variance within groups is normal.
     middles = np.cumsum(chances) - chances / 2
-    group = np.arange(len(scores)) if len(scores) <= _GROUPS else (middles * _GROUPS).astype(int)
+    group = np.arange(len(scores)) if len(scores) <= _ATOMS else (middles * _GROUPS).astype(int)
     group = np.unique(group, return_inverse=True)[1]
     mass = np.bincount(group, chances)
     mean = np.bincount(group, chances * scores) / mass
@@ -88,7 +88,7 @@ class Sums:
     def __init__(self, one: Target, n: int, seed: Seed) -> None:
         self.one, self.n, self.seed = one, n, seed
         self._scalar = one.space.size == 1 and isinstance(one.space, Noise | Pixels)
-        self._batch = 4 * one.batch
+        self._batch = 2 * one.batch
         self._totals = functools.cache(self._bin)
         self._points = functools.cache(self._point_set)
         self._trials = functools.lru_cache(256)(self._draw)
@@ -168,7 +168,7 @@ class Sums:
     def _extend(self) -> bool:
         scores, tilt, n = self._pilot.scores, self._tilts[-1], self.n
         chances, log_total = self._pilot.tilted(tilt)
-        mean = chances @ scores
+        mean = float(chances @ scores)
         with np.errstate(over="ignore", invalid="ignore"):
             squares = (scores - mean) ** 2
             variance, fourth = chances @ squares, (chances * squares) @ squares
@@ -187,7 +187,7 @@ class Sums:
     def _draw(self, k: int, effort: int) -> tuple[Array, Array] | None:
         """Each run's n φ(t), and its sums under tilt k."""
         log_totals, sums = [], []
-        for run in range(MIN_RUNS):
+        for run in range(_RUNS):
             points = self._points(run, effort)
             if points is None:
                 return None
@@ -208,7 +208,7 @@ class Sums:
     def moments(self) -> tuple[float, float]:
         points = self._points(0, 0 if self._scalar else 3) or self._pilot
         chances = points.tilted(0.0)[0]
-        mean = chances @ points.scores
+        mean = float(chances @ points.scores)
         return self.center + mean, math.sqrt(chances @ (points.scores - mean) ** 2 / self.n)
 
     def answer(self, k: int, levels: Array, error: float, budget: float) -> tuple[Summary, Any]:
@@ -221,11 +221,11 @@ class Sums:
             factors = log_tails(sums, log_weights, (levels - self.center) * self.n)
             # The error of φ is multiplied by n, so its runs are averaged before exp, not after.
             found = summarize(factors + (log_totals - log_totals.mean())[:, None], sums.size)
-            log_p = log_sum(factors, axis=0) - math.log(MIN_RUNS) + log_totals.mean()
+            log_p = log_sum(factors, axis=0) - math.log(_RUNS) + log_totals.mean()
             result.put(~done, found._replace(log_p=np.minimum(log_p, 0.0)), ~done)
-            # Averaging logs leaves a bias near 4·error², which this keeps well inside the interval.
-            done |= found.error <= (error if self._scalar else min(error, 0.1))
+            # Averaging logs leaves a bias near 8·error², which this keeps well inside the interval.
+            done |= found.error <= (error if self._scalar else min(error, 0.06))
             effort += 1
-            if done.all() or MIN_RUNS * self._batch * 2**effort > budget * self.n:
+            if done.all() or _RUNS * self._batch * 2**effort > budget * self.n:
                 break
         return result, done

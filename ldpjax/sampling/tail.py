@@ -90,7 +90,7 @@ def tilted_threshold(
         >>> round(ldp.tilted_threshold(jax.random.key(0), jnp.mean, model, 1e-9).threshold, 1)
         0.6
     """
-    if np.ndim(alpha) or np.ndim(confidence):
+    if np.ndim(alpha) or not (confidence is None or np.isscalar(confidence)):
         raise ValueError("alpha and confidence must be single numbers")
     goal = math.log(checks.probability("alpha", alpha))
     level = (
