@@ -13,17 +13,27 @@ from matplotlib.lines import Line2D
 from ldpjax.plots import style
 from ldpjax.results import LOG_10
 
+_WIDTH = 7.2
 COUNTED: dict[str, Any] = {"marker": "o", "markersize": 4.5, "markerfacecolor": "none", "ls": ""}
 TILTED: dict[str, Any] = {"marker": "x", "markersize": 5, "ls": ""}
 
 
 def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, Any]:
     """A figure as wide as a journal's page, and its axes."""
-    figure = Figure(figsize=(7.2, height))
+    figure = Figure(figsize=(_WIDTH, height))
     grid: Any = figure.subplots(rows, columns, **options)
     for ax in np.ravel(grid):
         style.axes(ax)
     return figure, grid
+
+
+def three_panels(height: float, width: float) -> tuple[Figure, list[Axes]]:
+    """A tall panel, and beside it two that share their x axis. ``width`` is its own over theirs."""
+    figure = Figure(figsize=(_WIDTH, height))
+    tall, top, bottom = figure.subplot_mosaic("ab;ac", width_ratios=(width, 1)).values()
+    top.sharex(bottom)
+    top.tick_params(labelbottom=False)
+    return figure, [style.axes(ax) for ax in (tall, top, bottom)]
 
 
 def against_n(ax: Axes, log_p: xr.DataArray, colour: str, **look: Any) -> None:

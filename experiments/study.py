@@ -146,6 +146,8 @@ def main(
                 figure.savefig(options.out / f"{stem}_{key}.{suffix}")
     checked = list(claims(tables))
     for claim in checked:
-        print(f"{'holds' if claim.holds else 'FAILS'}: {claim.statement} ({claim.evidence})")
+        verdict = "holds" if claim.holds else "fails"
+        surprise = "" if claim.holds == claim.expected else " UNEXPECTEDLY"
+        print(f"{verdict}{surprise}: {claim.statement} ({claim.evidence})")
     print(f"Wrote {data} and its figures")
     sys.exit(any(claim.holds != claim.expected for claim in checked))

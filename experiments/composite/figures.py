@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from experiments import study
-from experiments.drawing import COUNTED, TILTED, against_n, legend, panels, shown
-from ldpjax.plots import style
+from experiments.drawing import COUNTED, TILTED, against_n, legend, panels, shown, three_panels
 from ldpjax.plots.style import COLOURS
 
 _EXACT: dict[str, Any] = {"ls": "--", "lw": 1.0}
@@ -61,11 +60,7 @@ def _curves(ax: Axes, tables: study.Tables, point: str, means: Any) -> None:
 
 
 def _level(tables: study.Tables) -> Figure:
-    figure, axes = panels(2, 2, 4.8, sharex=True)
-    grid = axes[0, 0].get_gridspec()
-    for ax in axes[:, 0]:
-        ax.remove()
-    misses, (alarms, centers) = style.axes(figure.add_subplot(grid[:, 0])), axes[:, 1]
+    figure, (misses, alarms, centers) = three_panels(4.8, 1.1)
     _curves(misses, tables, "level", list(_colours(tables))[1:])
     misses.set_ylabel("miss, β")
     table = tables["errors"].sel(point="level", detector="network")

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments import study
-from experiments.drawing import COUNTED, TILTED, against_n, legend, panels, shown
+from experiments.drawing import COUNTED, TILTED, against_n, legend, panels, shown, three_panels
 from experiments.laplace.claims import optimism
 from ldpjax.plots.style import COLOURS
 
@@ -46,9 +46,7 @@ def _scores(tables: study.Tables) -> Figure:
 
 
 def _tradeoff(tables: study.Tables) -> Figure:
-    figure, (limit, *finite) = panels(1, 3, 3.3)
-    finite[1].sharex(finite[0])
-    finite[1].sharey(finite[0])
+    figure, (limit, *finite) = three_panels(5.0, 1.7)
     tilted: dict[str, Any] = {"marker": "+", "ls": "", "markersize": 6}
     for name, colour in _COLOURS.items():
         row = tables["exponents"].sel(detector=name)
@@ -67,7 +65,8 @@ def _tradeoff(tables: study.Tables) -> Figure:
             at = errors.sel(n=n).isel(point=errors.alpha.isnull())
             x, y = (-at[f"{error}_simulated_log_p"] / n for error in study.ERRORS)
             ax.plot(x, y, c=colour, label=f"$n$ = {n:,}", **(COUNTED if at.counted else TILTED))
-        ax.set(xlabel="−(1/$n$) log α", ylabel="−(1/$n$) log β", title=names[name])
+        ax.set(ylabel="−(1/$n$) log β", title=names[name])
+    finite[-1].set_xlabel("−(1/$n$) log α")
     finite[-1].legend(handletextpad=0, borderaxespad=0)
     looks = {f"{names[k]}, direct": {"color": _COLOURS[k]} for k in ("small", "large")}
     marks = {"tilted LMGF": tilted, "Monte Carlo": COUNTED, "tilted sampling": TILTED}

@@ -27,6 +27,8 @@ class Settings:
         trials: Sets of n images drawn from the test part.
         digits: The digit under H0, and that under H1.
         training: Training images of each digit. The others are halved.
+        steps: Steps of training.
+        learning_rate: A tenth of the default, at which so few images are memorized at once.
         noises: Standard deviations of the noise added once to each pixel, whose range is 0 to 1.
         sizes: The numbers of images in one decision.
     """
@@ -35,6 +37,8 @@ class Settings:
     trials: int = 200_000
     digits: tuple[int, int] = (4, 9)
     training: int = 100
+    steps: int = 400
+    learning_rate: float = 0.002
     noises: tuple[float, ...] = (0.0, 0.5, 1.0)
     sizes: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 11, 15, 20)
 
@@ -49,7 +53,8 @@ def _split(rng: np.random.Generator, s: Settings, images: list[np.ndarray]) -> x
     parts = zip(*(np.split(rng.permutation(x), cuts) for x in images), strict=True)
     training, held, test = parts
     rngs = nnx.Rngs(jax.random.key(rng.integers(2**31)))
-    net = ldp.train(rngs(), ldp.detectors.MLP(images[0].shape[1], rngs=rngs), *training).detector
+    net = ldp.detectors.MLP(images[0].shape[1], rngs=rngs)
+    net = ldp.train(rngs(), net, *training, steps=s.steps, learning_rate=s.learning_rate).detector
     counts = [
         ldp.resampled_tail(rng, ldp.detectors.scores(net, x), s.sizes, 0.0, side, s.trials)
         for x, side in zip(test, study.ERRORS.values(), strict=True)
