@@ -39,7 +39,7 @@ class ShiftMixture:
         self.shifts = np.atleast_1d(checks.numbers("shifts", shifts)).copy()
         usable = np.isfinite(self.shifts) & (self.shifts > 0)
         if self.shifts.ndim > 1 or not self.shifts.size or not usable.all():
-            raise ValueError(f"shifts must be a list of positive numbers; got {shifts}")
+            raise ValueError(f"shifts must be a list of positive numbers; got {shifts!r}")
 
     def __call__(self, x: ArrayLike, n: int | None = None) -> jax.Array:
         """T of n observations: (..., n) → (...). The shape gives n, as for ``MeanOf``."""
