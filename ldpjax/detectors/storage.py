@@ -1,11 +1,12 @@
 """Detectors in safetensors files, which hold numbers and text and can run no code.
 
-The metadata entry ``ldpjax`` is JSON: the format's version and, for the built-in networks, the
-class and the arguments that rebuild it.
+The metadata entry ``ldpjax`` is JSON: the format's version, a checksum of the arrays and, for the
+built-in networks, the class and the arguments that rebuild it.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from typing import Any
@@ -61,8 +62,14 @@ def _to_array(leaf: Any) -> np.ndarray:
 
 def _from_array(array: np.ndarray, like: Any) -> Any:
     if is_key(like):
-        return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(like))
+        impl = []  # Read under a trace, since ``like`` may be a shape with no values.
+        jax.eval_shape(lambda key: impl.append(jax.random.key_impl(key)), like)
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=impl[0])
     return jnp.asarray(array.astype(like.dtype)) if hasattr(like, "dtype") else array.item()
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).hexdigest()
 
 
 def save(detector: Any, path: str | os.PathLike[str]) -> None:
@@ -71,18 +78,21 @@ def save(detector: Any, path: str | os.PathLike[str]) -> None:
     arrays = {name: _to_array(leaf) for name, leaf in leaves.items() if _is_stored(leaf)}
     if not arrays:
         raise ValueError(f"a {type(detector).__name__} shows no weights to save")
-    header = json.dumps({"format": FORMAT, "architecture": _architecture(detector)})
+    header = json.dumps(
+        {"format": FORMAT, "architecture": _architecture(detector), "sha256": _checksum(arrays)}
+    )
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(arrays, {"ldpjax": header}))
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], Any]:
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], Any, str | None]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["ldpjax"])
             version, names = header["format"], file.keys()
             if version == FORMAT:
-                return {name: file.get_tensor(name) for name in names}, header["architecture"]
+                arrays = {name: file.get_tensor(name) for name in names}
+                return arrays, header["architecture"], header.get("sha256")
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, or is not a safetensors file: {error}") from None
     except (KeyError, TypeError, json.JSONDecodeError):
@@ -109,9 +119,9 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
         like: For your own kind of detector, one with the same structure. A copy of it is filled.
 
     Raises:
-        ValueError: If the file is truncated or foreign, or an array is missing or misshapen.
+        ValueError: If the file is damaged or foreign, or an array is missing or misshapen.
     """
-    arrays, architecture = _read(path)
+    arrays, architecture, checksum = _read(path)
     if like is None:
         like = _blank(architecture, path)
     elif architecture and (own := _architecture(like)) and own != architecture:
@@ -122,10 +132,12 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     if odd := sorted(stored.keys() ^ arrays.keys()):
         raise ValueError(f"{path} and the detector do not share these arrays: {', '.join(odd)}")
     for name, leaf in stored.items():
-        shape = np.shape(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+        shape = np.shape(jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf)
         if arrays[name].shape != shape:
             raise ValueError(f"{name} has shape {arrays[name].shape} in {path}; expected {shape}")
         leaves[name] = _from_array(arrays[name], leaf)
+    if checksum not in (None, _checksum(arrays)):
+        raise ValueError(f"{path} is damaged: its weights do not match their checksum")
     filled = structure.unflatten(leaves.values())
     if graph is None:
         return filled

@@ -90,3 +90,18 @@ def test_a_refused_save_keeps_the_old_file(tmp_path):
     with pytest.raises(ValueError, match="no weights"):
         ldp.save(abs, path)
     assert path.read_bytes() == b"old"
+
+
+def test_one_changed_bit_is_refused(tmp_path):
+    ldp.save(ldp.load(FIXTURE), path := tmp_path / "net")
+    content = bytearray(path.read_bytes())
+    content[-3] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        ldp.load(path)
+
+
+def test_like_may_hold_shapes_alone(own, tmp_path):
+    ldp.save(net := own(1), tmp_path / "net")
+    loaded = ldp.load(tmp_path / "net", nnx.eval_shape(own))
+    jax.tree.map(np.testing.assert_array_equal, numbers(loaded), numbers(net))
