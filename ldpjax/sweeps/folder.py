@@ -11,18 +11,22 @@ cannot take each other's cells for their own. Every file is written atomically; 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import inspect
 import io
 import json
 import zipfile
-from pathlib import Path
+from enum import Enum
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ldpjax.atomic import replacing
+from ldpjax.models.functions import is_key
 from ldpjax.sweeps.grid import Cell, describe, digest
 from ldpjax.sweeps.job import Arrays, Outcome
 
@@ -54,9 +58,19 @@ def _argument(value: Any) -> str:
         return f"[{', '.join(map(_argument, value))}]"
     if isinstance(value, dict):
         return _argument(sorted(value.items(), key=lambda item: str(item[0])))
+    if is_key(value):
+        value = jax.random.key_data(value)
     if hasattr(value, "tobytes"):
         return f"array {hashlib.sha256(value.tobytes()).hexdigest()[:8]}"
-    return repr(value) if isinstance(value, int | float | str | None) else function_name(value)
+    if isinstance(value, int | float | complex | str | bytes | range | PurePath | Enum | None):
+        return repr(value)
+    if not jax.tree_util.all_leaves([value]):  # A model or a network.
+        leaves = digest([_argument(leaf) for leaf in jax.tree.leaves(value)]).hex()[:8]
+        return f"{type(value).__name__} {leaves}"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return f"{type(value).__name__} {_argument(fields)}"
+    return function_name(value)
 
 
 def _fingerprint(code: Any) -> str:

@@ -92,6 +92,8 @@ def _parts(name: str, value: Any) -> dict[str, Any]:
 
 
 def _storable(name: str, value: Any) -> NDArray[Any]:
+    if np.ma.is_masked(value):
+        value = value.astype(np.result_type(value, np.float32)).filled(np.nan)
     array = np.array(value.name if isinstance(value, Status) else value)
     if array.dtype.itemsize < 4 and jax.numpy.issubdtype(array.dtype, np.floating):
         return array.astype(np.float32)

@@ -1,5 +1,6 @@
 """Sweeps within one process: results, keys, resuming, shards and refusals."""
 
+import dataclasses
 import functools
 import json
 import shutil
@@ -19,6 +20,7 @@ from ldpjax.sweeps import SweepWarning, dispatch
 
 GRID = {"snr": [0, 1.5], "kind": ["a", "b", "c"]}
 CALLS, BROKEN = [], {}
+Setup = dataclasses.make_dataclass("Setup", ["gain"])
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +51,7 @@ def test_every_kind_of_result_is_labelled_and_saved(tmp_path):
             "text": f"é{len(hidden)}",
             "half": jnp.asarray(1.5, jnp.bfloat16),
             "ragged": np.arange(n),
+            "masked": np.ma.masked_equal([1, -99], -99),
             "miss": ldp.Estimate.of([-1004.5, -3], -1005, [-1004, -2], status, "rstar"),
         }
 
@@ -59,6 +62,7 @@ def test_every_kind_of_result_is_labelled_and_saved(tmp_path):
     one = found.sel(n=1, hidden="(4, 4)", flag=True)
     names = ("count", "flag2", "text", "half", "trials", "miss_method", "cell_status")
     assert [one[name].item() for name in names] == [7, True, "é2", 1.5, 7, "rstar", "done"]
+    np.testing.assert_array_equal(one["masked"], [1, np.nan])
     np.testing.assert_array_equal(one["ragged"], [0, np.nan, np.nan])
     np.testing.assert_array_equal(one["miss_log_p"], [-1004.5, np.nan])
     assert one["miss_log_upper"].values.tolist() == [-1004, -2]
@@ -175,6 +179,14 @@ def test_another_sweeps_folder_is_refused(tmp_path):
     ("first", "second"),
     [
         (functools.partial(cell, kind="a"), functools.partial(cell, kind="b")),
+        *(
+            tuple(functools.partial(lambda key, snr, given: {}, given=value) for value in pair)
+            for pair in [
+                (ldp.models.Normal(0, 1), ldp.models.Normal(0, 2)),
+                (Path("monday.npy"), Path("tuesday.npy")),
+                (Setup(1.0), Setup(2.0)),
+            ]
+        ),
         (lambda key, snr: {"y": snr + 1}, lambda key, snr: {"y": snr + 2}),
     ],
 )
