@@ -13,7 +13,7 @@ from flax import nnx
 from numpy.typing import NDArray
 
 from ldpjax.detectors.networks import Mixture, Standardize
-from ldpjax.models.functions import pure, score_rows
+from ldpjax.models.functions import pure, score_rows, takes_batches
 from ldpjax.models.pytree import Pytree
 
 
@@ -31,19 +31,12 @@ class _ModuleForward(Pytree):
             return module.scores(x).reshape(
                 len(x), module.components + module.null_components
             ), rest
-        if not training or not self._takes_batches(params, rest, x):
+        if not training or not takes_batches(module, x[0]):
             return score_rows(module, x), rest
         module.train()
         scores = module(x).reshape(len(x))
         nnx.pop(module, nnx.Intermediate)
         return scores, nnx.state(module, nnx.Not(nnx.Param))
-
-    def _takes_batches(self, params: Any, rest: Any, x: jax.Array) -> bool:
-        try:
-            scores = jax.eval_shape(lambda: nnx.merge(self.graph, params, rest, copy=True)(x))
-        except (TypeError, ValueError, IndexError, AssertionError):
-            return False
-        return scores.shape in ((len(x),), (len(x), 1))
 
 
 def _is_weight(leaf: Any) -> bool:
@@ -79,7 +72,7 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
     return forward, params, rest, rebuild
 
 
-def _shift_and_scale(samples: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> tuple[Any, Any]:
+def shift_and_scale(samples: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> tuple[Any, Any]:
     """The mean and deviation of the classes together, with outliers pulled in."""
     if shape and samples[0].shape[-len(shape) :] != shape:
         raise ValueError(f"the detector expects rows of shape {shape}; got {samples[0].shape[1:]}")
@@ -91,7 +84,8 @@ def _shift_and_scale(samples: Sequence[NDArray[Any]], shape: tuple[int, ...]) ->
     return x.mean(0), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0)
 
 
-def _assign(variable: nnx.Variable, value: Any) -> None:
+def assign(variable: nnx.Variable, value: Any) -> None:
+    """Set a variable, keeping its shape and dtype."""
     old = variable.get_value()
     variable.set_value(jnp.asarray(np.broadcast_to(value, old.shape).astype(old.dtype)))
 
@@ -103,14 +97,14 @@ def adapted(detector: Any, samples: Sequence[NDArray[Any]], counts: Sequence[flo
     copy = nnx.clone(detector)
     for _, layer in nnx.iter_graph(copy):
         if isinstance(layer, Standardize) and not np.any(fitted := layer.fitted.get_value()):
-            shift, scale = _shift_and_scale(samples, layer.shift.shape[fitted.ndim :])
-            _assign(layer.shift, shift)
-            _assign(layer.scale, scale)
-            _assign(layer.fitted, True)
+            shift, scale = shift_and_scale(samples, layer.shift.shape[fitted.ndim :])
+            assign(layer.shift, shift)
+            assign(layer.scale, scale)
+            assign(layer.fitted, True)
     if isinstance(copy, Mixture):
         priors = copy.null_log_prior, copy.log_prior
         groups = np.split(np.array(counts), [copy.null_components])
         for prior, rows, given in zip(priors, groups, copy.priors_given[...], strict=True):
             if not given and math.isfinite(rows.sum()):
-                _assign(prior, np.log(rows / rows.sum()))
+                assign(prior, np.log(rows / rows.sum()))
     return copy

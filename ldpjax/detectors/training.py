@@ -23,7 +23,7 @@ from rich.console import Console
 from rich.progress import track
 
 from ldpjax import checks
-from ldpjax.detectors import loop, objectives, trainable
+from ldpjax.detectors import conditioning, loop, objectives, trainable
 from ldpjax.detectors.data import Examples, draw
 from ldpjax.detectors.networks import Mixture, named_classes
 from ldpjax.detectors.rows import is_model
@@ -145,7 +145,10 @@ def _optimize(
     histories = []
     for i, (count, kept_step) in enumerate(zip(rounds, np.ravel(run.kept_step), strict=True)):
         loss, held_out = np.array(reports)[:count, i].T
-        if loss[1:].min() > held_out[0] + 1 + abs(held_out[0]):
+        rise, size = loss[1:].min() - held_out[0], abs(held_out[0])
+        # Every round was worse than the start, on both sets of rows: nothing was learned.
+        wasted = kept_step == 0 and min(rise, held_out[1:].min() - held_out[0]) > size / 10
+        if rise > 1 + size or (wasted and not plan.cautious):
             raise ValueError(
                 f"training diverged: the loss rose from {held_out[0]:.3g} to {loss[-1]:.3g}. "
                 "Lower the learning rate"
@@ -178,8 +181,10 @@ def _fit(
         splits, samples = zip(
             *(c.split(rng, size, most, options.validation) for c, size, most in parts), strict=True
         )
+        if not runs:
+            entry = conditioning.find_entry(detector, samples)
         forward, params, rest, rebuild = trainable.split(
-            trainable.adapted(detector, samples, counts)
+            trainable.adapted(conditioning.scaled(detector, entry, samples), samples, counts)
         )
         runs.append((list(splits), (params, rest), rng.integers(2**32, size=2, dtype=np.uint32)))
     many = len(runs) > 1
@@ -192,9 +197,10 @@ def _fit(
     for stage, own in stages:
         plan = _plan(forward, stage, classes, capacities.max(), own)
         weights, histories = _optimize(plan, splits, keys, weights, options.progress)
+    each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
     return [
-        Fit(rebuild(*(jax.tree.map(lambda w, i=i: w[i], weights) if many else weights)), history)
-        for i, history in enumerate(histories)
+        Fit(conditioning.unscaled(rebuild(*kept), entry), history)
+        for kept, history in zip(each, histories, strict=True)
     ]
 
 

@@ -7,11 +7,13 @@ freezes dropout and batch statistics, in a copy, so that a score depends on its 
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
+import itertools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -24,6 +26,7 @@ from ldpjax.models.pytree import Pytree
 from ldpjax.theory.program import trace
 
 Function = Callable[..., Any]
+_MAX_SEARCHED = 256
 
 
 def is_module(value: Any) -> bool:
@@ -53,35 +56,59 @@ class _Module(Pytree):
         return nnx.merge(self.graph, self.state, copy=True)(*args)
 
 
-def _frozen(value: Any) -> Any:
-    """The same callable, with each NNX module that it holds or names replaced by a frozen copy."""
+def _frozen(value: Any, depth: int = 4) -> Any:
+    """The same value, with each NNX module that it holds or names replaced by a frozen copy.
+
+    Only what leads to a module is copied, and the search goes ``depth`` references deep.
+    """
     if is_module(value):
-        copy = sys.modules["flax.nnx"].clone(value)
-        copy.eval()
-        return copy
-    if inspect.ismethod(value) and is_module(value.__self__):
-        return types.MethodType(value.__func__, _frozen(value.__self__))
+        module = sys.modules["flax.nnx"].clone(value)
+        module.eval()
+        return module
+    if not depth or "flax.nnx" not in sys.modules:
+        return value
+
+    def changed(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+        return {k: new for k, old in items if (new := _frozen(old, depth - 1)) is not old}
+
+    if type(value) is dict and len(value) <= _MAX_SEARCHED:
+        return value | new if (new := changed(value.items())) else value
+    if type(value) in (list, tuple) and len(value) <= _MAX_SEARCHED:
+        new = changed(enumerate(value))
+        return type(value)(new.get(i, old) for i, old in enumerate(value)) if new else value
+    if inspect.ismethod(value):
+        new = changed([(0, value.__self__)])
+        return types.MethodType(value.__func__, new[0]) if new else value
     if isinstance(value, functools.partial):
-        args, keywords = jax.tree.map(_frozen, (value.args, value.keywords), is_leaf=is_module)
-        return functools.partial(_frozen(value.func), *args, **keywords)
-    if not inspect.isfunction(value):
+        parts = value.func, value.args, value.keywords
+        func, args, keywords = (_frozen(part, depth) for part in parts)
+        same = func is value.func and args is value.args and keywords is value.keywords
+        return value if same else functools.partial(func, *args, **keywords)
+    if inspect.isfunction(value):
+        return _frozen_function(value, changed)
+    if inspect.ismodule(value) or inspect.isclass(value) or not hasattr(value, "__dict__"):
         return value
-    cells = value.__closure__ or ()
-    held = [cell != types.CellType() and is_module(cell.cell_contents) for cell in cells]
-    named = {k: v for k in value.__code__.co_names if is_module(v := value.__globals__.get(k))}
-    if not named and not any(held):
-        return value
-    copy = types.FunctionType(
-        value.__code__,
-        value.__globals__ | {name: _frozen(module) for name, module in named.items()},
-        argdefs=value.__defaults__,
-        closure=tuple(
-            types.CellType(_frozen(cell.cell_contents)) if module else cell
-            for cell, module in zip(cells, held, strict=True)
-        ),
+    if new := changed((name, held) for name, held in vars(value).items() if is_module(held)):
+        value = copy.copy(value)
+        vars(value).update(new)
+    return value
+
+
+def _frozen_function(fn: Any, changed: Callable[[Any], dict[Any, Any]]) -> Any:
+    cells = fn.__closure__ or ()
+    held = changed((i, c.cell_contents) for i, c in enumerate(cells) if c != types.CellType())
+    named = changed((name, fn.__globals__.get(name)) for name in fn.__code__.co_names)
+    defaults = changed(enumerate([fn.__defaults__, fn.__kwdefaults__]))
+    if not (held or named or defaults):
+        return fn
+    twin = types.FunctionType(
+        fn.__code__,
+        fn.__globals__ | named,
+        argdefs=defaults.get(0, fn.__defaults__),
+        closure=tuple(types.CellType(held[i]) if i in held else c for i, c in enumerate(cells)),
     )
-    copy.__kwdefaults__ = value.__kwdefaults__
-    return copy
+    twin.__kwdefaults__ = defaults.get(1, fn.__kwdefaults__)
+    return twin
 
 
 class _Opaque(Pytree):
@@ -155,10 +182,23 @@ def call(fn: Function, *args: Any) -> Any:
     return _frozen(fn)(*args)
 
 
+def takes_batches(score: Function, row: Any) -> bool:
+    """Whether it gives one number for each of several rows like this one."""
+    count = next(k for k in itertools.count(2) if k not in row.shape)
+    rows = jax.ShapeDtypeStruct((count, *row.shape), row.dtype)
+    try:
+        return jax.eval_shape(lambda x: call(score, x), rows).shape in ((count,), (count, 1))
+    except (TypeError, ValueError, IndexError, AssertionError):
+        return False
+
+
 def score_one(score: Function, row: jax.Array) -> jax.Array:
     """The scalar score of one observation, whether ``score`` expects it alone or in a batch."""
     row, problems = jnp.atleast_1d(row), []
-    for x in (row, row[None]):
+    # A network that pools over axes (1, 2) may accept a lone image, and pool the wrong ones.
+    is_network = is_module(score) or isinstance(score, _Module)
+    batched = is_network and row.ndim > 1 and takes_batches(score, row)
+    for x in (row[None],) if batched else (row, row[None]):
         try:
             value = jnp.asarray(call(score, x))
         except (TypeError, ValueError, IndexError, AssertionError) as error:

@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 from scipy import stats
 
 import ldpjax as ldp
-from ldpjax.detectors import CNN, MLP, Mixture, loop, scores
+from ldpjax.detectors import CNN, MLP, Mixture, conditioning, loop, scores
 from ldpjax.models import Laplace, Normal
 
 KEY = jax.random.key(0)
@@ -77,6 +77,8 @@ def test_divergence_is_an_error():
         ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(20_000, 600), learning_rate=1e4)
     with pytest.raises(ValueError, match=r"diverged.*not finite"):
         ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(20_000, 600), learning_rate=1e38)
+    with pytest.raises(ValueError, match=r"diverged.*rose"):  # Never far off, yet never better.
+        ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(2000, 2000), learning_rate=3.0)
 
 
 def test_a_module_with_dropout_and_batch_statistics(own, capsys):
@@ -86,6 +88,36 @@ def test_a_module_with_dropout_and_batch_statistics(own, capsys):
     assert fit.detector.drop.rngs.count[...] >= 1000
     assert (net.drop.deterministic, net.drop.rngs.count[...]) == (False, 0)
     assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_a_module_that_does_not_scale_its_features(norm_first):
+    rngs = nnx.Rngs(0)
+    layers = nnx.Linear(1, 1, rngs=rngs), nnx.BatchNorm(1, rngs=rngs)
+    net = nnx.Sequential(*layers[:: -1 if norm_first else 1], nnx.Linear(1, 1, rngs=rngs))
+    x0, x1 = normal_classes(4000, 4000)
+    for shift, scale in [(1e4, 1), (0, 1e6), (0, 1e-6)]:
+        data, grid = (shift + scale * x0, shift + scale * x1), shift + scale * GRID[:, None]
+        fit = ldp.train(KEY, net, *data).detector
+        assert type(fit) is nnx.Sequential
+        np.testing.assert_allclose(fit(grid)[:, 0], GRID - 0.5, atol=0.2)
+        again = ldp.train(KEY, fit, *data, steps=1, learning_rate=1e-9).detector
+        np.testing.assert_allclose(again(grid), fit(grid), atol=0.02)
+
+
+def test_units_are_absorbed_only_by_the_one_layer_that_reads_the_features():
+    class Net(nnx.Module):
+        def __init__(self, prepare, skip=0):
+            self.prepare, self.skip, self.weight = prepare, skip, nnx.Param(jnp.zeros(1))
+            self.layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            return self.layer(self.prepare(x)) + self.skip * self.weight[...] * x
+
+    samples = [1e6 * x[:, None] for x in normal_classes()]
+    assert conditioning.find_entry(Net(jnp.asarray), samples).path == ("layer",)
+    for net in (Net(lambda x: x / 1e6), Net(lambda x: x.clip(-99, 99)), Net(jnp.asarray, skip=1)):
+        assert conditioning.find_entry(net, samples) is None
 
 
 def test_linen_apply_with_an_own_objective_and_optimizer():

@@ -32,12 +32,25 @@ class Noisy(nnx.Module):
         return self(x)
 
 
+class Holder:
+    def __init__(self, net):
+        self.net = net
+
+    def __call__(self, x):
+        return self.net(x)
+
+
 WRAPPERS = {
     "module": lambda net: net,
     "closure": lambda net: lambda x: net(x),
     "method": lambda net: net.logit,
     "partial": lambda net: functools.partial(lambda m, x: m(x), net),
     "Partial": lambda net: Partial(lambda m, x: m(x), net),
+    "helper": lambda net: (lambda helper: lambda x: helper(x))(lambda x: net(x)),
+    "default": lambda net: lambda x, m=net: m(x),
+    "dict": lambda net: (lambda nets: lambda x: nets["a"](x))({"a": net}),
+    "object": lambda net: Holder(net),
+    "object's method": lambda net: Holder(net).__call__,
     "inner jit": lambda net: lambda x: jax.jit(lambda y: y @ net.w[...])(x),
 }
 
@@ -96,6 +109,16 @@ def test_rows_are_scored_one_by_one():
         score_rows(lambda x: x, rows)
     with pytest.raises(ValueError, match="expected a function"):
         ldp.MeanOf(3.0)
+
+
+def test_a_network_for_batches_pools_the_axes_that_it_means():
+    class Pooled(nnx.Module):
+        def __call__(self, images):
+            return images.mean((1, 2)) @ jnp.array([1.0, 10.0])
+
+    images = np.arange(24.0).reshape(3, 2, 2, 2)  # As high as they have channels.
+    for net in (Pooled(), pure(Pooled())):
+        np.testing.assert_allclose(score_rows(net, images), images.mean((1, 2)) @ [1, 10])
 
 
 def test_models_load_no_flax():
