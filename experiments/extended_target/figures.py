@@ -125,7 +125,7 @@ def _histograms(logits: xr.Dataset) -> Figure:
             h1 = (table.h1.sel(n=n) - shift) / n
             images.draw_histogram(ax, h1, COLOURS[1], "$H_1$")
             ax.set(ylabel=f"density, $n$ = {n}", yscale="log")
-            ax.set_ylim(bottom=0.002 / h1.std())
+            ax.set_ylim(0.002 / h1.std(), 2 * n / table.h0.std())
     figure.axes[1].legend()
     return figure
 
