@@ -45,3 +45,12 @@ def test_notebook(path, tmp_path):
 
 def test_calibration_meets_its_targets():
     succeeds("-m", "experiments.calibration", "--quick")
+
+
+@pytest.mark.parametrize("name", ["laplace", "composite", "extended_target", "radar", "mnist"])
+def test_experiment(name, tmp_path, request):
+    if name == "radar":
+        request.getfixturevalue("data")
+    succeeds("-m", f"experiments.{name}", "--quick", "--out", tmp_path)
+    assert (tmp_path / f"{name}_quick.nc").exists()
+    assert list(tmp_path.glob("*.png"))

@@ -23,6 +23,8 @@ from ldpjax.results import Side, Status
 if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
 
+_NEGLIGIBLE = math.log(0.05)
+
 
 def split_by_group(scores: ArrayLike, groups: ArrayLike, name: str) -> dict[str, Summary]:
     """A summary of each group's rows, in their order."""
@@ -58,6 +60,24 @@ class Grouped(ScoreSource):
         self.shares = counts / counts.sum()
         self.summary = functools.reduce(Summary.merge, (m.summary for m in self._members))
 
+    def log_upper(self, n: int, threshold: float, side: Side, confidence: float) -> float:
+        """The sum of the groups' limits, with a cheap bound for those that hardly add to it."""
+        sign, log_shares = checks.side(side), np.log(self.shares)
+        seen, jump = np.transpose(
+            [m.rough_upper(n, threshold, sign, confidence) for m in self._members]
+        )
+        order = np.argsort(-(seen + log_shares))
+        seen_left, jump_left = (
+            np.logaddexp.accumulate((x + log_shares)[order][::-1])[::-1] for x in (seen, jump)
+        )
+        total = -math.inf
+        for i, rest, jumps in zip(order, seen_left, jump_left, strict=True):
+            if rest < _NEGLIGIBLE + np.logaddexp(total, jumps):
+                return min(float(np.logaddexp.reduce([total, rest, jumps])), 0.0)
+            limit = self._members[i].log_upper(n, threshold, side, confidence)
+            total = np.logaddexp(total, limit + log_shares[i])
+        return min(float(total), 0.0)
+
     def assess(
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
@@ -70,8 +90,11 @@ class Grouped(ScoreSource):
         if np.isnan(plugin).any() or total(most[~ok]) > total(most[ok]):
             status = verdicts[int(np.where(ok, -np.inf, most).argmax())].status
         estimate = math.nan if np.isnan(plugin).any() else min(total(plugin), 0.0)
+        upper = min(
+            total(most), self.log_upper(n, threshold, "upper" if sign > 0 else "lower", confidence)
+        )
         method = ", ".join(dict.fromkeys(v.method for v in verdicts))
-        return Verdict(estimate, total(least[ok]), min(total(most), 0.0), status, method)
+        return Verdict(estimate, total(least[ok]), upper, status, method)
 
     def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
         each = 1 - (1 - confidence) / len(self._members)

@@ -263,6 +263,11 @@ class Series(Independent):
             found = found._replace(status=Status.DEPENDENT_ROWS)
         return found._replace(method="blocks")
 
+    def rough_upper(
+        self, n: int, threshold: float, sign: int, confidence: float
+    ) -> tuple[float, float]:
+        return 0.0, -math.inf
+
     def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
         return ScoreSource.certified(self, n, threshold, sign, confidence)
 

@@ -126,6 +126,11 @@ class Independent(ScoreSource):
     ) -> Verdict:
         return self.side(sign).assess(n, sign * threshold, confidence, lower=lower)
 
+    def rough_upper(
+        self, n: int, threshold: float, sign: int, confidence: float
+    ) -> tuple[float, float]:
+        return self.side(sign).rough_upper(n, sign * threshold, confidence)
+
     def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
         if not np.isfinite(self.bounds).all():
             raise ValueError("the certified bound needs the scores' range: pass clip=(low, high)")

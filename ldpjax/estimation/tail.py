@@ -23,7 +23,7 @@ from ldpjax.estimation.extremes import Unseen, fit_unseen
 from ldpjax.estimation.points import Lattice, Points
 from ldpjax.estimation.reweighting import extreme_weights
 from ldpjax.results import Status, binomial_interval
-from ldpjax.theory.convolution import Floats, SumTail, sum_tail, tilt_to
+from ldpjax.theory.convolution import Floats, SumTail, sum_tail, tilt_by, tilt_to
 from ldpjax.theory.search import first_nonnegative
 
 ENOUGH_SAMPLES = 20.0
@@ -87,6 +87,7 @@ class Tail:
         self._span = lattice.span / self._unit if self._x.size == self._points.values.size else 0.0
         self._headroom = (ceiling - points.values[-1]) / self._unit
         self._last_supported = functools.cache(self._find_last_supported)
+        self._limit_table = functools.cache(self._find_limit_table)
         self._plugin = functools.lru_cache(64)(lambda n, total: self._sum(self._weights, n, total))
 
     @functools.cached_property
@@ -266,6 +267,26 @@ class Tail:
         if lower and status == Status.OK:
             least = stretch.apply(self._limit(n, total, found, confidence, -1), -1)
         return Verdict(stretch.apply(found.log_p, 0), least, min(upper, 0.0), status)
+
+    def _find_limit_table(self, confidence: float) -> Table:
+        """Upper limits of the LMGF, at the positive tilts that have enough effective samples."""
+        rows = [(0.0, 0.0, -math.inf)]
+        for tilt in np.geomspace(0.01, 10, 13):
+            influence = np.exp(tilt * (self._x - self._x[-1]))
+            if effective_samples(self._counts, influence) < self._needed_for_a_bound:
+                break
+            weights = extreme_weights(self._counts, influence, confidence, 1)
+            tilted = tilt_by(self._x, weights, tilt)
+            rows.append((tilt, tilted.log_mgf, tilted.weights @ self._x))
+        return Table(*np.transpose(rows))
+
+    def rough_upper(self, n: int, threshold: float, confidence: float) -> tuple[float, float]:
+        """The upper limit's two terms, with a Chernoff bound for the first: looser, but cheap."""
+        if n == 1 or self._x.size == 1 or self._may_step_up:
+            return 0.0, -math.inf
+        table, total = self._limit_table(confidence), self._total(n, threshold)
+        reached = min(max(total, n * self._x[0]), n * max(table.means[-1], self._x[0]))
+        return float(np.min(n * table.log_mgf - table.tilts * reached)), self._log_jump(n, total)
 
     def mean_limit(self, confidence: float) -> float:
         """The upper confidence limit of the mean, below which no n brings the tail down."""
