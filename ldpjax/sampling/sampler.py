@@ -190,7 +190,9 @@ class Sampler:
             result.put(pending, found, pending)
             # One large run among many is expected. It is no reason to start again.
             scattered = found.error**2 * found.runs > _MAX_VARIANCE * (1 + found.runs / 32)
-            status[pending & (found.error <= self.error)] = Status.OK
+            # With fewer runs, a spread that is small by chance would too often end the work.
+            enough = found.runs >= (MIN_RUNS if ladder.runs == 1 else 2 * MIN_RUNS)
+            status[pending & enough & (found.error <= self.error)] = Status.OK
             status[pending & scattered] = _SCATTERED
             hopeless = spent * (found.error / self.error) ** 2 > 4 * budget
             pending &= (status == Status.BUDGET_EXHAUSTED) & ~hopeless
