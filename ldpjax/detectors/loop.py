@@ -80,6 +80,24 @@ def begin(plan: Plan, key: jax.Array, params: Any, rest: Any) -> Run:
     )
 
 
+def _rows(plan: Plan, splits: list[Split], key: jax.Array, step: jax.Array) -> jax.Array:
+    """One step's batch: as many rows of each class."""
+    shape = len(splits), plan.batch_size
+    bits = jax.random.bits(jax.random.fold_in(key, step), shape, jnp.uint32)
+    return jnp.concatenate([batch(*own) for own in zip(plan.pools, splits, bits, strict=True)])
+
+
+def _state_of(plan: Plan, splits: list[Split], run: Run, candidate: Any) -> Any:
+    """The state to go with a candidate. Running batch statistics belong to earlier weights."""
+    if not hasattr(plan.forward, "measured"):
+        return run.rest
+    steps = jnp.arange(min(32, -(-4096 // plan.batch_size)))
+    rest = plan.forward.measured(
+        candidate, run.rest, lambda i: shard(_rows(plan, splits, run.key, i)), steps
+    )
+    return run.rest if rest is run.rest else optax.tree.where(run.step > 0, rest, run.rest)
+
+
 def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, Any, Any]:
     """Take the steps up to ``stop``. Also gives their mean weights and mean loss."""
     precision = plan.weight_decay * sum(1 / s.count for s in splits) / len(splits) ** 2
@@ -94,9 +112,7 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 
     def step(i: jax.Array, carry: Any) -> Any:
         params, rest, state, means = carry
-        shape = len(splits), plan.batch_size
-        bits = jax.random.bits(jax.random.fold_in(run.key, i), shape, jnp.uint32)
-        x = jnp.concatenate([batch(*own) for own in zip(plan.pools, splits, bits, strict=True)])
+        x = _rows(plan, splits, run.key, i)
         (value, rest), gradients = jax.value_and_grad(loss, has_aux=True)(params, rest, x)
         gradients = jax.tree.map(with_prior, gradients, params, run.first_params)
         updates, state = plan.optimizer.update(gradients, state, params)
@@ -150,13 +166,12 @@ def advance(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple
     """
     active = run.strikes < plan.patience
     moved, candidate, loss = _descend(plan, splits, run, stop)
-    losses = _held_out_losses(plan, splits, candidate, moved.rest)
+    rest = _state_of(plan, splits, moved, candidate)
+    losses = _held_out_losses(plan, splits, candidate, rest)
     start = jnp.where(stop == 0, losses, run.start)
     worse = _clearly_above(losses, run.best)
     keep = ~worse & (jnp.all(losses < start) | (not plan.cautious))
-    kept, kept_step = optax.tree.where(
-        keep, ((candidate, moved.rest), stop), (run.kept, run.kept_step)
-    )
+    kept, kept_step = optax.tree.where(keep, ((candidate, rest), stop), (run.kept, run.kept_step))
     moved = moved._replace(
         start=start,
         best=jnp.where(losses.mean() < run.best.mean(), losses, run.best),

@@ -38,6 +38,24 @@ class _ModuleForward(Pytree):
         nnx.pop(module, nnx.Intermediate)
         return scores, nnx.state(module, nnx.Not(nnx.Param))
 
+    def measured(self, params: Any, rest: Any, draw: Callable[[Any], Any], indices: Any) -> Any:
+        """The state with batch statistics averaged afresh, over ``draw(i)`` for each index."""
+
+        def statistics(index: jax.Array) -> Any:
+            module, x = nnx.merge(self.graph, params, rest, copy=True), draw(index)
+            if takes_batches(module, x[0]):
+                module.eval()
+                for _, layer in nnx.iter_graph(module):
+                    if isinstance(layer, nnx.BatchNorm):
+                        layer.use_running_average, layer.momentum = False, 0.0
+                module(x)
+            return nnx.state(module, nnx.BatchStat)
+
+        if not jax.tree.leaves(nnx.filter_state(rest, nnx.BatchStat)):
+            return rest
+        each = jax.lax.map(statistics, indices)
+        return nnx.merge_state(rest, jax.tree.map(lambda s: s.mean(0).astype(s.dtype), each))
+
 
 def _is_weight(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating)

@@ -175,7 +175,8 @@ def _fit(
         shapes = ", ".join(f"{examples.name} {examples.shape}" for examples in classes)
         raise ValueError(f"rows must have the same shape in every class; got {shapes}")
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    capacities, runs = np.max(sizes, axis=0), []
+    capacities = np.max(sizes, axis=0)
+    runs: list[Any] = []
     for detector, counts in zip(detectors, sizes, strict=True):
         parts = zip(classes, counts, capacities, strict=True)
         splits, samples = zip(

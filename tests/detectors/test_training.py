@@ -102,7 +102,20 @@ def test_a_module_that_does_not_scale_its_features(norm_first):
         assert type(fit) is nnx.Sequential
         np.testing.assert_allclose(fit(grid)[:, 0], GRID - 0.5, atol=0.2)
         again = ldp.train(KEY, fit, *data, steps=1, learning_rate=1e-9).detector
-        np.testing.assert_allclose(again(grid), fit(grid), atol=0.02)
+        np.testing.assert_allclose(again(grid), fit(grid), atol=0.05)
+
+
+def test_batch_statistics_are_those_of_the_kept_weights():
+    rngs = nnx.Rngs(0)
+    first, norm = nnx.Linear(1, 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)
+    net = nnx.Sequential(first, norm, nnx.relu, nnx.Linear(8, 1, rngs=rngs))
+    x = normal_classes(2000, 2000)
+    fit = ldp.train(KEY, net, *x)
+    first, norm = fit.detector.layers[:2]
+    inputs = first(np.concatenate(x)[:, None])
+    np.testing.assert_allclose(norm.var[...], inputs.var(0), rtol=0.1)
+    np.testing.assert_allclose(scores(fit.detector, GRID), GRID - 0.5, atol=0.3)
+    assert norm.momentum == 0.99
 
 
 def test_units_are_absorbed_only_by_the_one_layer_that_reads_the_features():
