@@ -37,10 +37,13 @@ def check_rows(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
             f"{name} must be finite and fit in {dtype}; "
             f"row {first_row + index[0]} holds {rows[index]}"
         )
+    if dtype.kind in "iu":  # A network turns whole numbers into floats.
+        dtype = jax.dtypes.canonicalize_dtype(float)
     if dtype.kind == "f" and dtype != rows.dtype and len(rows) >= 16:
-        some = rows[:: -(-len(rows) // 1024)]
+        some = rows[:: -(-len(rows) // 1024)].astype(np.float64)
         spread, size = np.ptp(some, axis=0), np.abs(some).max(axis=0)
-        if np.any((spread < 64 * float(np.finfo(dtype).eps) * size) & (spread > 1e-14 * size)):
+        coarse = (spread < 64 * float(np.finfo(dtype).eps) * size) & (spread > 1e-14 * size)
+        if np.any(coarse & (some.astype(dtype) != some).any(0)):
             raise ValueError(
                 f"{dtype} cannot hold the variation of a feature of {name}: "
                 "centre it, or set JAX_ENABLE_X64=1"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -42,20 +44,28 @@ def _apply(function: Any, rows: NDArray[Any]) -> NDArray[np.float64]:
     return np.concatenate(pending, dtype=np.float64)[: len(rows)]
 
 
+def _prepared(fn: Function, shape: tuple[int, ...], dtype: Any, as_floats: bool) -> Any:
+    """JAX cuts int64 to int32, whose products wrap. So prefer floats, unless ``fn`` needs ints."""
+    if as_floats:
+        with contextlib.suppress(TypeError, ValueError):
+            return pure(fn, jax.ShapeDtypeStruct(shape, np.float32))
+    return pure(fn, jax.ShapeDtypeStruct(shape, dtype))
+
+
 def map_rows(fn: Function, x: Any, name: str) -> Iterator[NDArray[np.float64]]:
     """``fn`` of each row, in order and in blocks. ``x`` is an array, or an iterator of arrays."""
     if is_model(x):
         raise ValueError(f"{name} is a model: pass {name}.sample(key, (m,)), or use analyze_model")
-    functions, done = {}, 0
+    prepared, done = functools.cache(functools.partial(_prepared, fn)), 0
     for chunk in x if isinstance(x, Iterator) else [x]:
         rows = as_rows(name, chunk)
-        row = jax.ShapeDtypeStruct(rows.shape[1:], jax.dtypes.canonicalize_dtype(rows.dtype))
-        if row not in functions:
-            functions[row] = pure(fn, row)
-        length = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // row.size))
+        length = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // rows[0].size))
         for start in range(0, len(rows), length):
             check_rows(name, block := rows[start : start + length], done)
-            values = _apply(functions[row], block)
+            dtype = jax.dtypes.canonicalize_dtype(block.dtype)
+            narrowed = dtype.kind in "iu" and dtype != block.dtype
+            as_floats = narrowed and bool(np.all(block.astype(np.float32) == block))
+            values = _apply(prepared(block.shape[1:], dtype, as_floats), block)
             if not (finite := np.isfinite(values).reshape(len(block), -1).all(1)).all():
                 first = finite.argmin()
                 raise ValueError(

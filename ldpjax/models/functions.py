@@ -188,7 +188,7 @@ def takes_batches(score: Function, row: Any) -> bool:
     rows = jax.ShapeDtypeStruct((count, *row.shape), row.dtype)
     try:
         return jax.eval_shape(lambda x: call(score, x), rows).shape in ((count,), (count, 1))
-    except (TypeError, ValueError, IndexError, AssertionError):
+    except Exception:  # Libraries raise their own types on a wrong shape.
         return False
 
 
@@ -196,12 +196,11 @@ def score_one(score: Function, row: jax.Array) -> jax.Array:
     """The scalar score of one observation, whether ``score`` expects it alone or in a batch."""
     row, problems = jnp.atleast_1d(row), []
     # A network that pools over axes (1, 2) may accept a lone image, and pool the wrong ones.
-    is_network = is_module(score) or isinstance(score, _Module)
-    batched = is_network and row.ndim > 1 and takes_batches(score, row)
+    batched = row.ndim > 1 and takes_batches(score, row)
     for x in (row[None],) if batched else (row, row[None]):
         try:
             value = jnp.asarray(call(score, x))
-        except (TypeError, ValueError, IndexError, AssertionError) as error:
+        except Exception as error:
             problems.append(f"on shape {x.shape} it raised {type(error).__name__}: {error}")
             continue
         if value.size == 1:

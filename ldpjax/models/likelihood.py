@@ -107,7 +107,7 @@ def _innermost(model: Any) -> Any:
 class Llr(Pytree):
     """log f1(x) − log f0(x). Make one with :func:`llr`."""
 
-    static = ("axes",)
+    static = ("axes", "shape")
 
     def __init__(self, model0: Any, model1: Any) -> None:
         if not (has_density(model0) and has_density(model1)):
@@ -115,13 +115,15 @@ class Llr(Pytree):
         draws = draw_of(model0), draw_of(model1)
         if draws[0].shape != draws[1].shape:
             raise ValueError(f"the models draw shapes {draws[0].shape} and {draws[1].shape}")
-        self.models = model0, model1
+        self.models, self.shape = (model0, model1), draws[0].shape
         self.axes = tuple(
             tuple(range(-jax.eval_shape(lambda x, m=m: m.log_prob(x), draw).ndim, 0))
             for m, draw in zip(self.models, draws, strict=True)
         )
 
     def __call__(self, x: ArrayLike) -> jax.Array:
+        if self.shape and np.shape(x)[-len(self.shape) :] != self.shape:
+            raise ValueError(f"the models draw shape {self.shape}; got x of shape {np.shape(x)}")
         null, alternative = (model.log_prob(x) for model in self.models)
         if self.axes[0] == self.axes[1]:
             return (alternative - null).sum(self.axes[0])

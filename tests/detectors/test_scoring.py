@@ -46,6 +46,14 @@ def test_a_changed_network_is_scored_as_it_now_is(own):
     np.testing.assert_allclose(scores(closure, x), before + 1, rtol=1e-5)
 
 
+def test_whole_numbers_do_not_wrap_and_still_serve_as_indices():
+    exact = 10**6 + np.arange(32) % 2
+    np.testing.assert_array_equal(scores(jnp.sum, exact), exact)
+    samples = np.full((2, 4), 30_000)
+    np.testing.assert_allclose(scores(lambda row: row @ row, samples), 3.6e9, rtol=1e-6)
+    np.testing.assert_array_equal(scores(lambda row: jnp.array([5.0, 7.0])[row], [1, 0]), [7, 5])
+
+
 def test_four_devices_agree_with_one(tmp_path):
     x = np.random.default_rng(0).normal(size=(1001, 2))
     np.save(tmp_path / "x.npy", x)
@@ -72,6 +80,7 @@ def test_scoring_lowers_for_accelerators():
         (jnp.log, [1.0, 2.0, -1.0], "gave nan on row 2"),
         (jnp.sum, iter([[1.0], [2.0, np.inf]]), "row 2 holds inf"),
         (jnp.sum, np.array([2**40]), "fit in int32"),
+        (jnp.sum, 10**9 + np.arange(32), "cannot hold the variation"),
         (jnp.sum, np.ma.masked_equal([1.0, 2.0], 2), "masked"),
         (jnp.sum, iter([]), "empty"),
         (jnp.sum, ldp.models.Normal(0, 1), "is a model"),

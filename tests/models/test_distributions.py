@@ -74,6 +74,7 @@ def test_llr_sums_over_one_draw():
         (lambda: IID(np.zeros(3), 2), "a model needs"),
         (lambda: ldp.llr(Normal(0, 1), Simulator(abs, ())), "log_prob"),
         (lambda: ldp.llr(Normal(0, 1), Normal(0, 1, shape=2)), "draw shapes"),
+        (lambda: ldp.llr(Normal(0, 1, 1), Normal(1, 1, 1))(np.ones(5)), "x of shape"),
     ],
 )
 def test_bad_input(build, message):

@@ -117,8 +117,17 @@ def test_a_network_for_batches_pools_the_axes_that_it_means():
             return images.mean((1, 2)) @ jnp.array([1.0, 10.0])
 
     images = np.arange(24.0).reshape(3, 2, 2, 2)  # As high as they have channels.
-    for net in (Pooled(), pure(Pooled())):
+    for net in (Pooled(), pure(Pooled()), Pooled().__call__):
         np.testing.assert_allclose(score_rows(net, images), images.mean((1, 2)) @ [1, 10])
+
+
+def test_a_linen_model_that_flattens_its_batch():
+    variables = {"params": {"kernel": jnp.array([[2.0], [3.0]]), "bias": jnp.ones(1)}}
+
+    def score(x):
+        return linen.Dense(1).apply(variables, x.reshape(len(x), -1))
+
+    np.testing.assert_array_equal(score_rows(score, X[None]), [-1.0])
 
 
 def test_models_load_no_flax():
