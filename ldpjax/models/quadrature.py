@@ -39,6 +39,7 @@ MAX_DIMENSIONS = 3
 MAX_PIXELS = 16
 _NODES = {1: 16384, 2: 384, 3: 64}
 _LOG_RIM_SHARE = -20.0
+_LOG_NEGLIGIBLE = -50.0
 _DISAGREEMENT = 0.02
 _LOG_TILTS = (-14.0, 9.0)
 
@@ -172,12 +173,26 @@ def _levelled(scores: jax.Array, log_weights: jax.Array) -> jax.Array:
     return jnp.where(level, likeliest + (scores - fixed), scores)
 
 
+def _without_overflow(grid: _Grid, scores: jax.Array) -> tuple[_Grid, jax.Array]:
+    """Drop far nodes whose score overflows, as log cosh x does. Their neighbours join the rim."""
+    lost = ~jnp.isfinite(scores) & (grid.log_weights < _LOG_NEGLIGIBLE)
+    cube = lost.reshape(next((n,) * size for size, n in _NODES.items() if n**size == lost.size))
+    beside = jnp.stack([jnp.roll(cube, by, axis) for axis in range(cube.ndim) for by in (-1, 1)])
+    kept = grid._replace(
+        log_weights=jnp.where(lost, -jnp.inf, grid.log_weights),
+        rim=grid.rim | beside.any(0).ravel(),
+    )
+    return kept, jnp.where(lost, scores[jnp.argmax(grid.log_weights)], scores)
+
+
 @jax.jit
 def _build(score: Any, model: Any, span: Any) -> tuple[Lmgf, jax.Array]:
     grid = _grid(model)
     possible = grid.log_weights > -jnp.inf
     safe = jnp.where(possible, jnp.arange(possible.size), jnp.argmax(grid.log_weights))
     scores = as_float(jax.vmap(score)(grid.draws[safe]))
+    if grid.rim is not None:
+        grid, scores = _without_overflow(grid, scores)
     finite = jnp.isfinite(scores).all()
     scores = -_levelled(-_levelled(scores, grid.log_weights), grid.log_weights)
     lmgf = empirical_lmgf(jnp.where(finite, scores, jnp.nan), grid.log_weights, span)
@@ -221,5 +236,5 @@ def quadrature_lmgf(score: Function, model: Model, span: ArrayLike = 0.0) -> Lmg
     function = pure(lambda x: score_one(score, x), draw_of(model))
     lmgf, finite = _build(function, pure_model(model), span)
     if not is_traced(finite) and not finite:
-        raise ValueError("the score must be finite wherever the model has mass, far tails included")
+        raise ValueError("the score must be finite wherever the model has mass")
     return lmgf

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -42,6 +43,13 @@ def test_a_flat_score_has_its_atom_and_nothing_beyond():
     lmgf = ldp.quadrature_lmgf(ldp.llr(Laplace(0, 1), Laplace(1, 1)), Laplace(0, 1))
     rates = ldp.rate(lmgf, np.array([1.0, 1.01]))
     np.testing.assert_allclose(rates, [1 + np.log(2), np.inf], rtol=1e-3)
+
+
+def test_a_score_may_overflow_where_there_is_no_mass():
+    # E cosh(3x) = exp(9/2). The tilt 10 would put its weight where cosh overflows in float32.
+    with jax.enable_x64(False):
+        lmgf = ldp.quadrature_lmgf(lambda x: jnp.log(jnp.cosh(3 * x)), Normal(0, 1))
+        np.testing.assert_allclose(lmgf(np.array([1.0, 10.0])), [4.5, np.nan], rtol=1e-5)
 
 
 def test_refusals():
