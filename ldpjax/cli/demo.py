@@ -33,7 +33,8 @@ def demo(
     training, held_out = (
         [rng.laplace(mean, 1.0, count) for mean in (0.0, SHIFT)] for count in (TRAINING, HELD_OUT)
     )
-    fit = ldp.train(jax.random.key(seed), ldp.detectors.MLP(1, rngs=nnx.Rngs(seed)), *training)
+    network = ldp.detectors.MLP(1, rngs=nnx.Rngs(seed))
+    fit = ldp.train(jax.random.key(seed), network, training[0], training[1])
     analysis = ldp.characterize(fit.detector, *held_out)
     best = SHIFT / 2 - math.log1p(SHIFT / 2)
     analysis.notes = (

@@ -161,6 +161,21 @@ def _optimize(
     return run.kept, histories
 
 
+def _optimize_closely(
+    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, progress: bool | None
+) -> tuple[Any, list[xr.Dataset]]:
+    """A run that overfitted before its first check is redone, with the steps of that one round."""
+    kept, histories = _optimize(plan, splits, key, weights, progress)
+    early = np.array([history.kept_step == 0 for history in histories])
+    if plan.cautious or not early.any() or plan.steps < 2 * loop.ROUNDS:
+        return kept, histories
+    short = dataclasses.replace(plan, steps=plan.steps // loop.ROUNDS)
+    redone, retold = _optimize(short, splits, key, weights, progress)
+    choose = jax.vmap(optax.tree.where) if key.ndim else optax.tree.where
+    histories = [new if e else old for e, new, old in zip(early, retold, histories, strict=True)]
+    return choose(early.reshape(key.shape), redone, kept), histories
+
+
 def _fit(
     key: jax.Array,
     detectors: list[Any],
@@ -197,7 +212,7 @@ def _fit(
         stages.insert(0, (_NAMED["cross_entropy"], dataclasses.replace(options, batch_size=None)))
     for stage, own in stages:
         plan = _plan(forward, stage, classes, capacities.max(), own)
-        weights, histories = _optimize(plan, splits, keys, weights, options.progress)
+        weights, histories = _optimize_closely(plan, splits, keys, weights, options.progress)
     each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
     return [
         Fit(conditioning.unscaled(rebuild(*kept), entry), history)

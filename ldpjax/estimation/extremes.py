@@ -139,7 +139,7 @@ def fit_unseen(points: Points, span: float, max_shape: float = math.inf) -> Unse
     likelihood, _ = _profile(edges, counts, shapes)
     plausible = np.flatnonzero(likelihood > likelihood.max() - 4)
     ends = shapes[np.clip([plausible[0] - 1, plausible[-1] + 1], 0, _GRID - 1)]
-    shapes = np.union1d(np.linspace(*ends, _GRID), [0.0])
+    shapes = np.union1d(np.linspace(ends[0], ends[1], _GRID), [0.0])
     likelihood, scales = _profile(edges, counts, shapes)
 
     # The signed root of the likelihood ratio counts standard errors from the best fit.

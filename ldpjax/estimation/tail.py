@@ -277,7 +277,7 @@ class Tail:
                 break
             weights = extreme_weights(self._counts, influence, confidence, 1)
             tilted = tilt_by(self._x, weights, tilt)
-            rows.append((tilt, tilted.log_mgf, tilted.weights @ self._x))
+            rows.append((tilt, tilted.log_mgf, float(tilted.weights @ self._x)))
         return Table(*np.transpose(rows))
 
     def rough_upper(self, n: int, threshold: float, confidence: float) -> tuple[float, float]:

@@ -207,3 +207,12 @@ def test_bad_input(change, message):
     x0, x1 = normal_classes()
     with pytest.raises(ValueError, match=message):
         ldp.train(KEY, **{"detector": mlp(nnx.Rngs(0)), "x0": x0, "x1": x1} | change)
+
+
+def test_overfitting_before_the_first_check_still_gives_a_trained_detector():
+    # One round is long enough to memorize these rows, and then every check is worse than the start.
+    x = np.random.default_rng(4).normal([[[0.0]], [[0.12]]], size=(2, 2100, 200))
+    fit = ldp.train(KEY, MLP(200, rngs=nnx.Rngs(0)), *x[:, :100])
+    s0, s1 = (scores(fit.detector, rows[100:]) for rows in x)
+    assert fit.history.kept_step > 0
+    assert (s1.mean() - s0.mean()) / s0.std() > 0.5
