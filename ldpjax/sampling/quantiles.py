@@ -35,7 +35,7 @@ def _interpolate(table: jax.Array, z: jax.Array) -> jax.Array:
 
 
 def _count(edges: jax.Array, first: jax.Array, z: jax.Array) -> jax.Array:
-    tables = jnp.reshape(edges, (-1, edges.shape[-1]))
+    tables = jnp.asarray(edges).reshape(-1, edges.shape[-1])
 
     def halve(_: int, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         low, high = bounds
