@@ -275,9 +275,10 @@ class Tilts(Ladder):
 
     def _care(self, standardized: Array) -> float:
         # A particle that sticks in a long upper tail is copied at every rung. Runs then have rare
-        # huge estimates, and all the others fall short.
+        # huge estimates, and all the others fall short. A short upper tail is no safer: it crowds
+        # the particles that matter into a range of T too narrow to show whether they have moved.
         gaps = standardized - standardized.mean()
-        skew = np.mean(gaps**3) / (gaps.std() ** 3 or 1.0) - 2 * math.sqrt(6 / gaps.size)
+        skew = abs(np.mean(gaps**3)) / (gaps.std() ** 3 or 1.0) - 2 * math.sqrt(6 / gaps.size)
         return 1 + min(max(6 * float(skew), 0), 2.5)
 
     def _anchor(self, k: int) -> tuple[float, float]:
