@@ -72,7 +72,7 @@ _EXPLANATIONS = {
         "collect more scores, or improve the detector",
     ),
     Status.OUTSIDE_TILTS: ("outside the sampled tilts", "sample a wider range of tilts"),
-    Status.NO_EVENTS: ("no events seen", "run more trials, or use tilted sampling"),
+    Status.NO_EVENTS: ("no events seen", "run more trials, or check that it can be reached"),
     Status.BUDGET_EXHAUSTED: ("budget exhausted", "raise the budget or the relative error"),
     Status.NOT_MIXING: ("chains did not mix", "run longer chains, or reparametrize the model"),
     Status.NOT_FINITE: ("the statistic was not a number", "make the statistic finite everywhere"),

@@ -138,7 +138,11 @@ def classes(found: Findings) -> Table:
         ]
         for name in ("h0", "h1")
     ]
-    return Table("Scores", ["class", "count", "mean", "std"], rows)
+    return Table(
+        "Scores" if "dependent" in found else "Draws of the statistic",
+        ["class", "count", "mean", "std"],
+        rows,
+    )
 
 
 def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
