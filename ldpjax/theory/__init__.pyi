@@ -1,3 +1,4 @@
+from .composite import composite_exponent as composite_exponent
 from .empirical import empirical_lmgf as empirical_lmgf
 from .empirical import scaled_lmgf as scaled_lmgf
 from .exponents import chernoff_information as chernoff_information
@@ -13,4 +14,3 @@ from .lmgf import analytic_lmgf as analytic_lmgf
 from .tails import METHODS as METHODS
 from .tails import log_tail as log_tail
 from .tails import tail_threshold as tail_threshold
-from .composite import composite_exponent as composite_exponent
