@@ -28,6 +28,7 @@ _MAX_VARIANCE = 1.2
 _SPLITTING_PROBES = 16
 _SAMPLE_BATCHES = 16
 _TRIMMED = 4
+_SMALL_ENOUGH = math.log(1e-100)
 _SCATTERED = Status.TOO_FEW_SAMPLES
 """Runs that disagree, which longer runs may cure. It leaves this module as NOT_MIXING."""
 _MISSED = Status.NOT_CONVERGED
@@ -278,7 +279,10 @@ class Sampler:
                 result.put(group[done], found, done)
                 status[group[done]] = Status.OK
                 methods.update([self.sums.method] * bool(done.any()))
-            status[levels > self.sums.greatest] = Status.NO_EVENTS
+            # Past the greatest score only a bound is wanted. Ladders may give a far smaller one.
+            deep = rungs and self.sums.anchors[rungs - 1][1] < _SMALL_ENOUGH
+            if deep or self.target.width > MAX_WIDTH:
+                status[levels > self.sums.greatest] = Status.NO_EVENTS
         if len(rest := np.flatnonzero(status == Status.BUDGET_EXHAUSTED)):
             found, status[rest], bound[rest] = self._by_ladders(levels[rest], confidence, methods)
             result.put(rest, found)

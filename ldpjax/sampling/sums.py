@@ -58,6 +58,13 @@ def _scores(target: Target, z: jax.Array) -> jax.Array:
     return in_chunks(target, lambda _, part: jax.vmap(target)(part), Stream.of(), z)
 
 
+def _marks(scores: Array, chances: Array, fineness: int) -> Array:
+    """Scores that part the line: evenly near the mean, and at a fixed ratio far from it."""
+    mean = chances @ scores
+    steps = np.arange(-16 * fineness, 16 * fineness + 1) / fineness
+    return mean + chances @ np.abs(scores - mean) * np.sinh(steps)
+
+
 def _sums(rng: np.random.Generator, scores: Array, chances: Array, n: int, trials: int) -> Array:
     """Draws of the sum of n scores."""
     scores, chances = scores[chances > 1e-18], chances[chances > 1e-18]
@@ -65,8 +72,13 @@ def _sums(rng: np.random.Generator, scores: Array, chances: Array, n: int, trial
         return rng.choice(scores, (trials, n), p=chances).sum(axis=1)
     # Count the draws in each narrow group of scores. The little variance within groups is normal.
     middles = np.cumsum(chances) - chances / 2
-    group = np.arange(len(scores)) if len(scores) <= _ATOMS else (middles * _GROUPS).astype(int)
-    group = np.unique(group, return_inverse=True)[1]
+    group = np.arange(len(scores))
+    if len(scores) > _ATOMS:
+        # Equal shares alone would put rare large scores in a group with common ones.
+        group = (middles * _GROUPS).astype(int) + np.searchsorted(
+            _marks(scores, chances, 4), scores
+        )
+        group = np.unique(group, return_inverse=True)[1]
     mass = np.bincount(group, chances)
     mean = np.bincount(group, chances * scores) / mass
     variance = np.bincount(group, chances * (scores - mean[group]) ** 2) / mass
@@ -97,16 +109,22 @@ class Sums:
         self.anchors: list[tuple[float, float]] = []
         self._tilts = [0.0]
         if self.usable:
-            self._edges = np.unique(np.sort(scores)[:: max(1, len(scores) // _BINS)])
+            chances = np.exp(log_weights - log_sum(log_weights))
+            shares = np.sort(scores)[:: max(1, len(scores) // _BINS)]
+            self._edges = np.union1d(shares, _marks(scores, chances, 32))
             # A peak may lie between nodes, but not by more than the score changes across one.
             peak = int(scores.argmax())
             step = np.ptp(scores[max(peak - 1, 0) : peak + 2]) * isinstance(one.space, Noise)
             self.greatest = scores[peak] + step if self._scalar else math.inf
-            self.center = float(np.exp(log_weights - log_sum(log_weights)) @ scores)
+            self.center = float(chances @ scores)
             self._pilot = _Points(scores - self.center, log_weights - log_sum(log_weights))
             lattice = ties.lattice_of(scores[self._pilot.log_weights > -30], one.dtype)
             span = lattice.span / n
-            self.lattice = ties.Lattice(lattice.offset, span, min(lattice.slack, span / 100))
+            # Sums are made in float64, so T can be far narrower than the rounding of one score.
+            # Only a T that is nearly normal, though, is free of the ties that rounding decides.
+            variance = chances @ self._pilot.scores**2 if self._extend() else math.inf
+            most = ties.NEGLIGIBLE * math.sqrt(variance / n)
+            self.lattice = ties.Lattice(lattice.offset, span, min(lattice.slack, span / 100), most)
 
     def _observe(self, run: int, batch: int) -> tuple[Array, Array]:
         """Scores of single observations, and their log weights."""

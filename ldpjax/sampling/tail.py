@@ -97,7 +97,7 @@ def tilted_threshold(
         CONFIDENCE if confidence is None else float(checks.probability("confidence", confidence))
     )
     sampler = Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget)
-    offset, span, _ = sampler.lattice
+    offset, span = sampler.lattice[:2]
     for reach in (1.0, 4.0):
         candidates = sampler.guess(goal + np.linspace(reach, -reach, 201))
         if span:

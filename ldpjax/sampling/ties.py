@@ -2,6 +2,7 @@
 
 Ties go to the upper tail. But 7/100 in float32 is not 0.07 in float64, so a value counts as tied
 when it falls short by no more than rounding. On a lattice, the rounding of a whole sum is allowed.
+Where T is so narrow that rounding would span much of its law, almost none is allowed.
 """
 
 from __future__ import annotations
@@ -14,14 +15,29 @@ from numpy.typing import NDArray
 from ldpjax import checks
 
 _SUM_ROUNDING = 64
+NEGLIGIBLE = 0.002
+"""A move of the threshold, as a share of the spread of T, that no estimate feels."""
 
 
 class Lattice(NamedTuple):
-    """Values are ``offset`` plus multiples of ``span``, give or take ``slack``; 0 without one."""
+    """Values are ``offset`` plus multiples of ``span``, give or take ``slack``; 0 without one.
+
+    ``most`` limits how far its own rounding may move a threshold.
+    """
 
     offset: float = 0.0
     span: float = 0.0
     slack: float = 0.0
+    most: float = np.inf
+
+
+def _no_lattice(values: NDArray[np.float64], dtype: Any) -> Lattice:
+    """Where the middle of a sorted sample leaves few gaps wider than rounding, it has no ties."""
+    middle = values[len(values) // 4 : 3 * len(values) // 4]
+    gaps = np.diff(middle)
+    narrow = gaps <= 4 * float(np.finfo(dtype).eps) * np.abs(middle[1:])
+    dense = gaps[narrow].sum() > gaps[~narrow].sum() and np.count_nonzero(gaps) > 8
+    return Lattice(most=NEGLIGIBLE * float(gaps.sum()) if dense else np.inf)
 
 
 def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
@@ -30,13 +46,13 @@ def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
     slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * np.abs(values).max(initial=0.0)
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
     if not 2 <= len(starts) <= len(values) / 4:
-        return Lattice()
+        return _no_lattice(values, dtype)
     points = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
     steps = np.rint(np.diff(points) / np.diff(points).min()).sum()
     span = (points[-1] - points[0]) / steps
     index = (values - points[0]) / span
     if np.abs(index - np.rint(index)).max() > min(0.01, slack / span):
-        return Lattice()
+        return _no_lattice(values, dtype)
     return Lattice(float(points[0]), float(span), min(slack, span / 100))
 
 
@@ -51,4 +67,5 @@ def thresholds_of(threshold: Any) -> NDArray[np.float64]:
 def cuts_of(thresholds: NDArray[np.float64], lattice: Lattice, dtype: Any) -> NDArray[np.float64]:
     """For each threshold, the least value that counts as reaching it."""
     size = np.abs(np.where(np.isfinite(thresholds), thresholds, 0.0))
-    return thresholds - np.maximum(2 * float(np.finfo(dtype).eps) * size, lattice.slack)
+    rounding = np.minimum(2 * float(np.finfo(dtype).eps) * size, lattice.most)
+    return thresholds - np.maximum(rounding, lattice.slack)

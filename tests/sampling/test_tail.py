@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ldpjax as ldp
 from experiments import sampling_accuracy
@@ -115,6 +115,34 @@ def test_the_shortcut_at_a_billion_observations_on_a_lattice_and_past_the_suppor
     close(found[0], math.log(1.01498e-12))
     assert found.status[1] == Status.NO_EVENTS
     assert found.log_upper[1] < found.log_lower[0]
+
+
+def test_rounding_does_not_move_the_threshold_of_a_narrow_statistic():
+    identity = ldp.MeanOf(lambda x: x)
+    close(ldp.tilted_tail(KEY, identity, IID(Normal(1e4, 1), 10**4), 1e4 + 0.06), LOG_Q(6))
+    close(ldp.tilted_tail(KEY, two_ways(), Normal(4e3, 0.02, 8), 8e3 + 0.12), LOG_Q(6))
+
+
+def test_a_clip_that_nearly_every_score_reaches_is_still_a_tie():
+    clipped = ldp.MeanOf(lambda x: jnp.minimum(x + 6, 0.7))
+    close(ldp.tilted_tail(KEY, clipped, IID(Normal(0, 1), 10), 0.7), 0.0)
+
+
+def test_the_shortcut_keeps_rare_large_scores_apart():
+    n, sums, spikes = 3000, np.array([4200.0, 6250.0]), np.arange(60)[:, None]
+    chances = stats.binom.logpmf(spikes, n, stats.norm.sf(3.5))
+    # Given the spikes, the rest of the sum is normal to well within the tolerance.
+    exact = special.logsumexp(chances + LOG_Q((sums - 503.75 * spikes + 2.6) / n**0.5), axis=0)
+    statistic = ldp.MeanOf(lambda x: x + 500 * (x > 3.5))
+    close(
+        ldp.tilted_tail(KEY, statistic, IID(Normal(0, 1), n), sums / n, "upper", 0.05), exact, 0.05
+    )
+
+
+def test_past_the_support_of_a_short_sum_the_bound_is_that_of_its_top():
+    found = ldp.tilted_tail(KEY, ldp.MeanOf(lambda x: x), IID(Bernoulli(0.01), 10), 1.5)
+    assert found.status == Status.NO_EVENTS
+    assert found.log_upper < math.log(1e-18)
 
 
 def test_the_shortcut_for_vector_observations():
