@@ -74,6 +74,14 @@ def _log_density(model: Any, free: jax.Array, bijection: Any) -> tuple[jax.Array
     return x, model.log_prob(x) + transform.log_abs_det_jacobian(free, x)
 
 
+def _bridges_a_valley(row: NDArray[np.float64]) -> bool:
+    """Whether a cell leaps between two modes, and so would spread their mass over the gap."""
+    widths = np.diff(row)
+    left, middle, right = widths[:-4], widths[2:-2], widths[4:]
+    distinct = np.minimum(left, right) > 1e-9 * np.abs(row[2:-3])
+    return bool(np.any(distinct & (middle > 1.5 * np.maximum(left, right))))
+
+
 def _continuous(model: Any, numpyro: Any, draws: NDArray[Any]) -> Partial | None:
     free = np.asarray(numpyro.biject_to(model.support).inv(draws), np.float64)
     low, center, high = np.quantile(np.nan_to_num(free), [0.25, 0.5, 0.75], axis=0)
@@ -93,7 +101,9 @@ def _continuous(model: Any, numpyro: Any, draws: NDArray[Any]) -> Partial | None
     table = np.empty(center.shape + grid.shape, dtype)
     for index in np.ndindex(center.shape):
         z, values = scores[:, *index], np.clip(x[1:, *index], -limit, limit)
-        table[index] = np.interp(grid, z[np.isfinite(z)], values[np.isfinite(z)])
+        table[index] = row = np.interp(grid, z[np.isfinite(z)], values[np.isfinite(z)])
+        if _bridges_a_valley(row):
+            return None
     return Partial(_interpolate, table)
 
 
@@ -112,7 +122,7 @@ def _discrete(model: Any, draws: NDArray[Any]) -> Partial | None:
 
 
 def decoder(model: Any, numpyro: Any, draws: NDArray[Any]) -> Partial | None:
-    """z ↦ F⁻¹(Φ(z)), or None if the table misses any mass. ``draws`` say where to look."""
+    """z ↦ F⁻¹(Φ(z)), or None if the table misses or misplaces mass. ``draws`` say where to look."""
     if model.support.is_discrete:
         return _discrete(model, draws)
     return _continuous(model, numpyro, draws)

@@ -211,8 +211,12 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
         return _from(_normal, shape, model.loc, model.scale)
     if type(model) is numpyro.MultivariateNormal:
         return _from(_correlated, shape, model.loc, model.scale_tril)
-    if isinstance(model, numpyro.BernoulliProbs | numpyro.BernoulliLogits):
+    if isinstance(model, numpyro.BernoulliProbs):
         return Pixels(model.probs, shape)
+    if isinstance(model, numpyro.BernoulliLogits):
+        pixels = Pixels(model.probs, shape)
+        pixels.log_odds = np.asarray(model.logits, pixels.dtype)  # Its probs round to 1.
+        return pixels
     if model.event_shape or math.prod(model.batch_shape) > quantiles.MAX_TABLES:
         return None
     decoder = quantiles.decoder(model, numpyro, np.asarray(_pilot(model, 256)))

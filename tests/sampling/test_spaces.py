@@ -40,6 +40,19 @@ def test_counts_map_to_the_exact_quantiles_for_each_parameter():
             assert count == stats.poisson.ppf(stats.norm.cdf(z), rate)
 
 
+def test_the_valley_between_two_modes_keeps_its_own_small_mass():
+    modes = dist.Normal(jnp.array([-6.0, 6.0]), 1.0)
+    model = dist.MixtureSameFamily(dist.Categorical(jnp.array([0.5, 0.5])), modes)
+    found = ldp.tilted_tail(jax.random.key(0), jnp.abs, model, 1.0, "lower")
+    assert abs(found.log_p - stats.norm.logsf(5)) < 0.4
+
+
+def test_logits_whose_probability_rounds_to_one():
+    model = ldp.models.IID(dist.Bernoulli(logits=17.0), 10**9)
+    found = ldp.tilted_tail(jax.random.key(0), ldp.MeanOf(lambda x: 1 - x), model, 80e-9)
+    assert abs(found.log_p - stats.poisson.logsf(79, 1e9 * np.exp(-17))) < 0.4
+
+
 def test_a_multivariate_normal_is_its_cholesky_factor():
     covariance = jnp.array([[4.0, 1.0], [1.0, 1.0]])
     space = space_of(dist.MultivariateNormal(jnp.zeros(2), covariance), chains=True)
