@@ -9,21 +9,28 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ldpjax import checks
 from ldpjax.analysis.core import Analysis
+from ldpjax.analysis.exponents import Exponent
+from ldpjax.analysis.findings import default_sizes
+from ldpjax.analysis.searches import RequiredN
 from ldpjax.models import MeanOf, Model, pure
-from ldpjax.results import Estimate, Side, Status
+from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 from ldpjax.sampling.lmgf import sampled_lmgf
 from ldpjax.sampling.noise import Seed, seed_of
+from ldpjax.sampling.runs import MAX_ERROR
 from ldpjax.sampling.sampler import Sampler, check_effort
 from ldpjax.sampling.target import Statistic, Target, TooWide
-from ldpjax.theory import Lmgf
+from ldpjax.theory import Lmgf, saddlepoint
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _REFERENCE_N = 64
 _KEPT_SAMPLERS = 6
@@ -50,6 +57,8 @@ class ModelSource:
         self._precision = functools.partial(jax.enable_x64, jax.config.read("jax_enable_x64"))
         self._sampler = functools.lru_cache(_KEPT_SAMPLERS)(self._new_sampler)
         self._tail = functools.lru_cache(4096)(self._new_tail)
+        self._guess = functools.lru_cache(4096)(self._new_guess)
+        self._lattice = functools.cache(self._new_lattice)
         self._moments = functools.cache(self._new_moments)
         self._lmgf = functools.cache(self._new_lmgf)
 
@@ -81,8 +90,11 @@ class ModelSource:
     def log_upper(self, n: int, threshold: float, side: Side, confidence: float) -> float:
         return float(self.tail(n, threshold, side, confidence).log_upper)
 
-    def guess(self, n: int, log_p: float, side: Side) -> float:
+    def _new_guess(self, n: int, log_p: float, side: Side) -> float:
         return float(self._ask(n, side, lambda s: s.guess(np.array(log_p)), math.nan))
+
+    def guess(self, n: int, log_p: float, side: Side) -> float:
+        return self._guess(n, log_p, side)
 
     def _new_moments(self, n: int) -> tuple[float, float]:
         return self._ask(n, self.side, Sampler.moments, (math.nan, math.nan))
@@ -90,8 +102,11 @@ class ModelSource:
     def moments(self, n: int) -> tuple[float, float]:
         return self._moments(n)
 
-    def lattice(self, n: int) -> tuple[float, float]:
+    def _new_lattice(self, n: int) -> tuple[float, float]:
         return self._ask(n, self.side, lambda s: s.lattice[:2], (0.0, 0.0))
+
+    def lattice(self, n: int) -> tuple[float, float]:
+        return self._lattice(n)
 
     def _new_lmgf(self, n: int) -> Lmgf:
         """Tilts from a little behind this mean to a little beyond the rival's."""
@@ -111,10 +126,105 @@ class ModelSource:
     def lmgf(self, n: int | None) -> Lmgf:
         return self._lmgf(n or self.reference)
 
+    def rate_error(self, threshold: float) -> float:
+        """The standard error of the exponent, which is that of the LMGF at the saddlepoint."""
+        with jax.enable_x64(True):
+            lmgf: Any = self.lmgf(None)
+            tilt = float(saddlepoint(lmgf, threshold).tilt)
+        known = np.isfinite(lmgf.stderr)
+        tilts, errors = (
+            np.append(lmgf.diagnostics.tilts[known], 0),
+            np.append(lmgf.stderr[known], 0),
+        )
+        order = np.argsort(tilts)
+        return float(np.interp(tilt, tilts[order], errors[order]))
+
     def histogram(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         draws = self._ask(self.reference, self.side, Sampler.sample, np.zeros(0))
         values, counts = np.unique(draws[np.isfinite(draws)], return_counts=True)
+        if len(draws) and not len(values):
+            raise ValueError(f"the statistic was not finite in any draw at n = {self.reference}")
         return values, counts.astype(np.float64)
+
+
+class _Resized:
+    """A source that answers each question at ``nearest(n)`` in place of n."""
+
+    def __init__(self, source: ModelSource, nearest: Callable[[int], int]) -> None:
+        self.source, self.nearest, self.sizes = source, nearest, source.sizes
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda n, *rest: getattr(self.source, name)(self.nearest(n), *rest)
+
+
+class ModelAnalysis(Analysis):
+    """An Analysis whose models may refuse some n, as an image refuses too large a target."""
+
+    h0: ModelSource
+    h1: ModelSource
+
+    def _exists(self, n: int) -> bool:
+        try:
+            for source in (self.h0, self.h1):
+                source.model(n)
+        except ValueError:
+            return False
+        return True
+
+    def _nearest(self, n: int) -> int:
+        """n itself if both models take it, and otherwise the end of the range that they do take."""
+        if self.sizes or self._exists(n):
+            return n
+        taken = self.h0.reference if self._exists(self.h0.reference) else 1
+        while abs(n - taken) > 1:
+            middle = (n + taken) // 2
+            taken, n = (middle, n) if self._exists(middle) else (taken, middle)
+        return taken
+
+    def required_n(
+        self, alpha: float, beta: float, confidence: float | None = CONFIDENCE, method: str = "auto"
+    ) -> RequiredN:
+        nearest = functools.cache(self._nearest)
+        sources: list[Any] = [_Resized(source, nearest) for source in (self.h0, self.h1)]
+        found = Analysis(*sources).required_n(alpha, beta, confidence, method)
+        return found if math.isnan(found.n) else found._replace(n=nearest(int(found.n)))
+
+    def _usual_sizes(self, alpha: float, beta: float) -> list[int]:
+        return sorted(set(map(self._nearest, default_sizes(self, self.required_n(alpha, beta).n))))
+
+    def findings(
+        self,
+        alpha: float = 1e-6,
+        beta: float = 1e-6,
+        n: ArrayLike | None = None,
+        threshold: float | None = None,
+    ) -> dict[str, Any]:
+        sizes = self._usual_sizes(alpha, beta) if n is None else n
+        return super().findings(alpha, beta, sizes, threshold)
+
+    def plot(
+        self,
+        kind: str | None = None,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 1e-6,
+        n: ArrayLike | None = None,
+    ) -> Any:
+        if n is None and kind in (None, "errors", "det"):
+            n = self._usual_sizes(alpha, alpha)
+        return super().plot(kind, ax, alpha=alpha, n=n)
+
+    @functools.cached_property
+    def chernoff(self) -> Exponent:
+        """The Chernoff information, withheld where sampling error hides so small an exponent."""
+        found = super().chernoff
+        if found.status != Status.OK:
+            return found
+        # The crossing moves by a weighted mean of the two errors, so never by more than the larger.
+        error = max(source.rate_error(found.threshold) for source in (self.h0, self.h1))
+        if not error < MAX_ERROR * found.value:
+            return found._replace(value=math.nan, status=Status.NOT_SEPARATED)
+        return found._replace(lower=found.value - 2 * error, upper=found.value + 2 * error)
 
 
 def analyze_model(
@@ -171,4 +281,4 @@ def analyze_model(
         f"Each probability is sampled to a relative standard error of {rel_error:g}.",
         f"Moments, histograms and exponents describe T at n = {h0.reference}.",
     ]
-    return Analysis(h0, h1, notes=notes)
+    return ModelAnalysis(h0, h1, notes=notes)

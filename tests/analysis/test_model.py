@@ -71,6 +71,38 @@ def test_an_image_detector_compiles_once_for_every_target_size():
     assert 23 < 64 * images.threshold(64, 1e-8) <= 24
 
 
+def test_the_search_for_n_and_the_summary_stay_inside_the_image():
+    weights = jnp.ones((8, 8))
+    images = ldp.analyze_model(
+        KEY,
+        lambda x, n: jnp.sum(weights * x) / n,
+        lambda n: ldp.models.clutter(8, 0.1),
+        lambda n: ldp.models.scene(ldp.models.disc(8, n), 0.1, 0.7),
+    )
+    found = images.findings(1e-6, 1e-6)
+    assert found["required_n"] in (52, 53)  # Exactly 52, with almost nothing to spare.
+    assert max(row["n"] for row in found["curve"]) == 64
+    assert images.required_n(1e-15, 1e-15).status == Status.NOT_SEPARATED
+    with pytest.raises(ValueError, match="does not fit"):
+        images.miss(65, 0.4)
+
+
+def test_an_exponent_within_its_sampling_error_is_withheld(a):
+    assert a.chernoff.lower < 1 / 8 < a.chernoff.upper
+    h0, h1 = (lambda n: IID(Normal(0.0, 1.0), n)), (lambda n: IID(Normal(0.005, 1.0), n))
+    weak = ldp.analyze_model(KEY, ldp.MeanOf(lambda x: x), h0, h1)
+    assert math.isnan(weak.chernoff_information())
+    assert weak.chernoff.status == Status.NOT_SEPARATED
+
+
+def test_a_statistic_that_is_never_a_number():
+    models = [lambda n: Normal(0.0, 1.0, 4)] * 2
+    broken = ldp.analyze_model(KEY, lambda x, n: x.mean() * jnp.nan, *models)
+    assert broken.required_n(1e-3, 1e-3).status == Status.NOT_FINITE
+    with pytest.raises(ValueError, match="not finite in any draw"):
+        broken.summary()
+
+
 def test_draws_too_large_for_chains_are_a_status():
     wide = ldp.analyze_model(KEY, lambda x, n: x[:n].mean(), *[lambda n: Normal(0, 1, n)] * 2)
     assert wide.false_alarm(10**7, 0.1).status == Status.BUDGET_EXHAUSTED
