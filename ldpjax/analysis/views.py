@@ -18,7 +18,7 @@ from ldpjax.analysis.comparison import compare
 from ldpjax.analysis.datasets import HYPOTHESES, dataset
 from ldpjax.analysis.exponents import limit_mean
 from ldpjax.analysis.findings import default_sizes
-from ldpjax.estimation.points import Points
+from ldpjax.estimation.points import Points, find_lattice
 from ldpjax.report.html import write_report
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _histograms(a: Analysis) -> xr.Dataset:
         pick(p.quantile(level) for p in classes) for pick, level in ((min, 1e-4), (max, 1 - 1e-4))
     )
     edges = np.histogram_bin_edges([low, high], _BINS)
-    span = max(source.lattice(a.sizes[-1] if a.sizes else 1)[1] for source in (a.h0, a.h1))
+    span = max(find_lattice(points.values).span for points in classes)
     if span:  # Every bin must hold equally many lattice values.
         width = span * math.ceil((edges[1] - edges[0]) / span)
         edges = np.arange(low - span / 2, high + width, width)

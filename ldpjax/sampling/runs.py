@@ -26,10 +26,11 @@ class Summary(NamedTuple):
     def unknown(cls, count: int) -> Summary:
         return cls(np.full(count, np.nan), np.full(count, np.nan), np.full(count, MIN_RUNS * 1.0))
 
-    def margin(self, confidence: float) -> Array:
-        """Half the width of the interval on log p."""
-        # A tenth wider than Student's: runs are skewed, and stop when their spread looks small.
-        return 1.1 * stdtrit(self.runs - 1, (1 + confidence) / 2) * self.error
+    def margin(self, confidence: float, above: bool = True) -> Array:
+        """How far the interval on log p reaches above the estimate, or below it."""
+        # Wider than Student's, and more so above. Runs are skewed and stop when their spread looks
+        # small, which is when they have missed their rare large values.
+        return (1.4 if above else 1.1) * stdtrit(self.runs - 1, (1 + confidence) / 2) * self.error
 
     def put(self, where: Any, other: Summary, chosen: Any = ...) -> None:
         for mine, theirs in zip(self, other, strict=True):

@@ -295,7 +295,8 @@ class Sampler:
 
         ok, margin = status == Status.OK, result.margin(confidence)
         measured = ok | ((status == Status.BUDGET_EXHAUSTED) & (margin < math.inf))
-        lower, upper = result.log_p - margin, np.where(measured, result.log_p + margin, bound)
+        lower = result.log_p - result.margin(confidence, above=False)
+        upper = np.where(measured, result.log_p + margin, bound)
         # Neighbouring levels may come from different rungs, but a tail never rises.
         result.log_p[ok] = np.minimum.accumulate(result.log_p[ok])
         upper = np.where(ok, upper, np.minimum.accumulate(upper))

@@ -42,8 +42,8 @@ def tilted_tail(
             ``sample`` and ``log_prob``.
         threshold: Any shape. One ladder serves them all.
         side: ``"upper"`` or ``"lower"``.
-        rel_error: The relative standard error to reach. The 95% interval is about twice as wide
-            on each side.
+        rel_error: The relative standard error to reach. The 95% interval reaches two to three
+            times as far on each side.
         budget: Roughly the most evaluations of the statistic to spend on one threshold. By default
             6e9 divided by the size of a draw, and at most 2e8.
 
