@@ -23,7 +23,7 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
     try:
         from distributed import Client, LocalCluster
     except ImportError:
-        raise ValueError("Dask is not installed: pip install 'ldpjax[cluster]'") from None
+        raise ValueError("Dask is not installed: pip install distributed") from None
     if scheduler is not None:
         try:
             client = Client(scheduler, timeout=10, set_as_default=False)
