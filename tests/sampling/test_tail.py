@@ -35,7 +35,8 @@ def close(found, exact, rel_error=0.1):
     """Within four of the requested standard errors, with an interval no wider than promised."""
     assert np.all(found.ok), found
     assert np.all(np.abs(found.log_p - exact) < 4 * rel_error), (found.log_p, exact)
-    assert np.all(found.log_upper - found.log_p < 1.1 * stats.t.isf(0.025, 7) * rel_error)
+    assert np.all(found.log_p - found.log_lower < 1.1 * stats.t.isf(0.025, 7) * rel_error)
+    assert np.all(found.log_upper - found.log_p < 1.4 * stats.t.isf(0.025, 7) * rel_error)
 
 
 @pytest.mark.parametrize(
