@@ -1,0 +1,38 @@
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+
+import ldpjax as ldp
+
+SCRIPT = """
+import json, sys, jax, numpy as np, ldpjax as ldp
+jax.config.update("jax_enable_x64", True)
+lmgf = ldp.empirical_lmgf(np.random.default_rng(0).normal(size=300_001))
+print(json.dumps([jax.device_count(), float(ldp.rate(lmgf, float(sys.argv[1])))]))
+"""
+
+
+def test_compression_on_four_devices_gives_the_full_sum():
+    scores = np.random.default_rng(0).normal(size=300_001)
+    weights = special.softmax(2 * scores)
+    command = [sys.executable, "-c", SCRIPT, repr(float(weights @ scores))]
+    settings = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    devices, rate = json.loads(subprocess.check_output(command, env=settings))
+    assert devices == 4
+    assert rate == pytest.approx(weights @ np.log(scores.size * weights), rel=1e-9)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_tail_from_scores_lowers_in_float32(platform):
+    tail = jax.jit(lambda scores: ldp.log_tail(ldp.empirical_lmgf(scores), 1.0, 50))
+    scores = jax.ShapeDtypeStruct((10**6,), jnp.float32)
+    program = jax.export.export(tail, platforms=[platform])(scores).mlir_module()
+    assert "scatter" in program
+    assert "f64" not in program
