@@ -61,6 +61,14 @@ class Analysis:
             )
         return sizes
 
+    def default_sizes(self, required: float) -> list[int]:
+        """Round values of n on both sides of the required one, which may be NaN."""
+        if self.sizes:
+            return list(self.sizes)
+        last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
+        ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
+        return sorted({*ladder[-7:], *([] if math.isnan(required) else [int(required)])})
+
     def _tails(
         self,
         source: Source,

@@ -54,15 +54,6 @@ def classes(a: Analysis) -> dict[str, Any]:
     return _strict(described)
 
 
-def default_sizes(a: Analysis, required: float) -> list[int]:
-    """Round values of n on both sides of the required one."""
-    if a.sizes:
-        return list(a.sizes)
-    last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
-    ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
-    return sorted({*ladder[-7:], *([] if math.isnan(required) else [int(required)])})
-
-
 def _curve(
     a: Analysis, n: ArrayLike, alpha: float, threshold: float | None
 ) -> list[dict[str, Any]]:
@@ -130,7 +121,7 @@ def findings(
     if threshold is not None and not math.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number; got {threshold}")
     required = a.required_n(alpha, beta)
-    sizes = default_sizes(a, required.n) if n is None else n
+    sizes = a.default_sizes(required.n) if n is None else n
     curve = _curve(a, sizes, alpha, threshold)
     for row in curve:
         row["scores_needed"] = _scores_needed(a, row, alpha, beta)
@@ -159,7 +150,7 @@ def findings(
                 **_required(other),
                 **_alternatives(a.independent, alpha, beta, other),
                 "curve": _curve(
-                    a.independent, default_sizes(a, other.n) if n is None else n, alpha, threshold
+                    a.independent, a.default_sizes(other.n) if n is None else n, alpha, threshold
                 ),
             }
         usable = [row for row in curve if math.isfinite(row["threshold"])]

@@ -9,16 +9,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ldpjax import checks
 from ldpjax.analysis.core import Analysis
 from ldpjax.analysis.exponents import Exponent
-from ldpjax.analysis.findings import default_sizes
 from ldpjax.analysis.searches import RequiredN
 from ldpjax.models import MeanOf, Model, pure
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
@@ -28,9 +27,6 @@ from ldpjax.sampling.runs import MAX_ERROR
 from ldpjax.sampling.sampler import Sampler, check_effort
 from ldpjax.sampling.target import Statistic, Target, TooWide
 from ldpjax.theory import Lmgf, saddlepoint
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _REFERENCE_N = 64
 _KEPT_SAMPLERS = 6
@@ -189,30 +185,8 @@ class ModelAnalysis(Analysis):
         found = Analysis(*sources).required_n(alpha, beta, confidence, method)
         return found if math.isnan(found.n) else found._replace(n=nearest(int(found.n)))
 
-    def _usual_sizes(self, alpha: float, beta: float) -> list[int]:
-        return sorted(set(map(self._nearest, default_sizes(self, self.required_n(alpha, beta).n))))
-
-    def findings(
-        self,
-        alpha: float = 1e-6,
-        beta: float = 1e-6,
-        n: ArrayLike | None = None,
-        threshold: float | None = None,
-    ) -> dict[str, Any]:
-        sizes = self._usual_sizes(alpha, beta) if n is None else n
-        return super().findings(alpha, beta, sizes, threshold)
-
-    def plot(
-        self,
-        kind: str | None = None,
-        ax: Axes | None = None,
-        *,
-        alpha: float = 1e-6,
-        n: ArrayLike | None = None,
-    ) -> Any:
-        if n is None and kind in (None, "errors", "det"):
-            n = self._usual_sizes(alpha, alpha)
-        return super().plot(kind, ax, alpha=alpha, n=n)
+    def default_sizes(self, required: float) -> list[int]:
+        return sorted(set(map(self._nearest, super().default_sizes(required))))
 
     @functools.cached_property
     def chernoff(self) -> Exponent:

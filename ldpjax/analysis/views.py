@@ -17,7 +17,6 @@ from ldpjax.analysis.backtest import backtest
 from ldpjax.analysis.comparison import compare
 from ldpjax.analysis.datasets import HYPOTHESES, dataset
 from ldpjax.analysis.exponents import limit_mean
-from ldpjax.analysis.findings import default_sizes
 from ldpjax.estimation.points import Points, find_lattice
 from ldpjax.report.html import write_report
 
@@ -87,8 +86,8 @@ def plot(a: Analysis, kind: str | None, ax: Axes | None, alpha: float, n: ArrayL
     elif ax is not None:
         raise ValueError(f"to draw on given axes, name the kind: one of {', '.join(KINDS)}")
     if n is None:
-        n = default_sizes(
-            a, a.required_n(alpha, alpha).n if kind in (None, "errors", "det") else math.nan
+        n = a.default_sizes(
+            a.required_n(alpha, alpha).n if kind in (None, "errors", "det") else math.nan
         )
     tables = _tables(a, (kind,) if kind else KINDS, n, {"alpha": alpha})
     if kind:

@@ -98,5 +98,5 @@ def hoeffding(false_alarm_exponent: float) -> RateObjective:
 
 def log_miss(n: int, alpha: float) -> RateObjective:
     """(1/n) log β for n observations, at the threshold whose false-alarm probability is α."""
-    level = math.log(float(checks.probability("alpha", alpha)))
+    level = math.log(checks.level("alpha", alpha))
     return RateObjective(_log_miss, float(checks.observations(n)), level)

@@ -90,12 +90,8 @@ def tilted_threshold(
         >>> round(ldp.tilted_threshold(jax.random.key(0), jnp.mean, model, 1e-9).threshold, 1)
         0.6
     """
-    if np.ndim(alpha) or not (confidence is None or np.isscalar(confidence)):
-        raise ValueError("alpha and confidence must be single numbers")
-    goal = math.log(checks.probability("alpha", alpha))
-    level = (
-        CONFIDENCE if confidence is None else float(checks.probability("confidence", confidence))
-    )
+    goal = math.log(checks.level("alpha", alpha))
+    level = CONFIDENCE if confidence is None else checks.level("confidence", confidence)
     sampler = Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget)
     offset, span = sampler.lattice[:2]
     for reach in (1.0, 4.0):

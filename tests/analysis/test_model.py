@@ -52,15 +52,19 @@ def test_exponents_and_the_report(a, tmp_path):
     assert "models are taken as true" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_an_image_detector_compiles_once_for_every_target_size():
+def lit_pixels(**options):
     weights = jnp.ones((8, 8))
-    images = ldp.analyze_model(
+    return ldp.analyze_model(
         KEY,
         lambda x, n: jnp.sum(weights * x) / n,
         lambda n: ldp.models.clutter(8, 0.1),
         lambda n: ldp.models.scene(ldp.models.disc(8, n), 0.1, 0.7),
-        sizes=[16, 64],
+        **options,
     )
+
+
+def test_an_image_detector_compiles_once_for_every_target_size():
+    images = lit_pixels(sizes=[16, 64])
     exact = stats.binom.logsf(23, 64, 0.1)
     assert images.false_alarm(16, 24 / 16).log_p == pytest.approx(exact, abs=0.35)
     compiled = kernels.refresh._cache_size()
@@ -72,13 +76,7 @@ def test_an_image_detector_compiles_once_for_every_target_size():
 
 
 def test_the_search_for_n_and_the_summary_stay_inside_the_image():
-    weights = jnp.ones((8, 8))
-    images = ldp.analyze_model(
-        KEY,
-        lambda x, n: jnp.sum(weights * x) / n,
-        lambda n: ldp.models.clutter(8, 0.1),
-        lambda n: ldp.models.scene(ldp.models.disc(8, n), 0.1, 0.7),
-    )
+    images = lit_pixels()
     found = images.findings(1e-6, 1e-6)
     assert found["required_n"] in (52, 53)  # Exactly 52, with almost nothing to spare.
     assert max(row["n"] for row in found["curve"]) == 64
