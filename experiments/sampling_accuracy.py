@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -167,13 +168,13 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=20)
-    parser.add_argument("--only", nargs="*", default=[""], help="parts of the cases' names")
+    parser.add_argument("--only", nargs="*", default=[""], help="patterns for the cases' names")
     options = parser.parse_args()
     print("| Case | Side | Exact | Answered | Covered | Mean error | RMS error | CPU s | Method |")
     print("| --- " * 9 + "|")
     totals = np.zeros(3, int)
     for name, case in cases().items():
-        for side in case.sides if any(part in name for part in options.only) else ():
+        for side in case.sides if any(re.search(part, name) for part in options.only) else ():
             start = time.process_time()
             found, exact = measure(case, side, PROBABILITIES, options.repeats, int(totals[0]))
             seconds = (time.process_time() - start) / options.repeats

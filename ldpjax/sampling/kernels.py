@@ -1,4 +1,4 @@
-"""Markov kernels that keep the law ∝ f(z) · exp(tilt · T(z)) · 1(T(z) ≥ floor).
+"""Markov kernels that keep the law ∝ f(z) · g(T(z)), for a weight g that rises with T.
 
 There are three, each built on BlackJAX's Metropolis-Hastings or Hamiltonian proposal:
 
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from blackjax import diagnostics
 from blackjax.mcmc import hmc, random_walk
 from blackjax.mcmc.integrators import IntegratorState
@@ -25,6 +26,7 @@ from blackjax.mcmc.integrators import IntegratorState
 from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.target import Target, in_chunks
+from ldpjax.sampling.weights import Weight
 
 _LEAPS, _MAX_LEAPS = 4, 32
 _PATH = 1.4
@@ -44,8 +46,7 @@ class Particles(NamedTuple):
 class Setting(NamedTuple):
     """For each particle, the law to keep and the size of the move."""
 
-    tilt: jax.Array
-    floor: jax.Array
+    weight: Weight
     size: jax.Array
 
 
@@ -85,9 +86,15 @@ def _has_slope(gradient: jax.Array) -> jax.Array:
 
 
 def _log_weight(start: Particles, end: Particles, setting: Setting) -> jax.Array:
-    """log of exp(tilt · T) · 1(T ≥ floor), measured from the start to keep its digits."""
-    gain = setting.tilt * (end.value - start.value)
-    return jnp.where(end.value < setting.floor, -jnp.inf, jnp.where(jnp.isnan(gain), 0, gain))
+    """log g, measured from the start to keep its digits."""
+    gain = setting.weight.log_ratio(end.value, start.value)
+    outside = end.value < setting.weight.floor
+    return jnp.where(outside, -jnp.inf, jnp.where(jnp.isnan(gain), 0, gain))
+
+
+def _pull(point: Particles, setting: Setting) -> jax.Array:
+    """The gradient of log g."""
+    return finite(setting.weight.slope(point.value)) * jnp.asarray(point.gradient)
 
 
 def _metropolis(
@@ -119,7 +126,7 @@ def _hamiltonian(
     def state(point: Particles, momentum: jax.Array) -> IntegratorState:
         excess, pull = jax.value_and_grad(target.space.excess)(point.z)
         prior = excess - jnp.sum((point.z - start.z) * (point.z + start.z)) / 2
-        force = (setting.tilt * jnp.asarray(point.gradient)).astype(pull.dtype) + finite(pull)
+        force = _pull(point, setting).astype(pull.dtype) + finite(pull)
         return IntegratorState(point, momentum, _log_weight(start, point, setting) + prior, force)
 
     # A kick of tan(angle/2), in place of angle/2, makes the step exact for a linear T.
@@ -144,7 +151,7 @@ def _flip(
     logits = space.logits
 
     def chances(point: Particles) -> jax.Array:
-        pull = 0 if point.gradient is None else setting.tilt * point.gradient
+        pull = 0 if point.gradient is None else _pull(point, setting)
         return setting.size * jax.nn.sigmoid((1 - 2 * point.z) * (logits + pull))
 
     flipped = uniform < chances(start)
@@ -242,14 +249,18 @@ class Moved(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One rung's law, the values' rough centre and spread, the moves planned, and the most work."""
+    """One rung's weight, the values' rough centre and spread, and the moves planned.
 
-    tilt: Any
-    floor: Any
+    With ``tuning``, the moves' sizes follow the particles, and there are more of them if they did
+    too little, up to that many ``evaluations``.
+    """
+
+    weight: Weight
     center: Any
     spread: Any
     moves: Any
     evaluations: Any
+    tuning: Any
 
 
 @jax.jit
@@ -261,30 +272,35 @@ def refresh(
     sizes: jax.Array,
     stage: Stage,
 ) -> Moved:
-    """Copy the ancestors, and move them as planned, or for longer if that did too little."""
+    """Copy the ancestors, and move them."""
     particles = jax.tree.map(lambda x: x[ancestors], particles)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
     # stick. So they count most, both in tuning the moves and in judging them.
     def watched(value: jax.Array) -> jax.Array:
         x = jnp.clip((value - stage.center) / stage.spread, -4, 4)
-        return jnp.where(stage.tilt > 0, jnp.exp(x / 2), jnp.tanh(x / 2))
+        return jnp.where(stage.weight.tilt > 0, jnp.exp(x / 2), jnp.tanh(x / 2))
 
     before = watched(particles.value)
 
     def unfinished(moved: Moved) -> jax.Array:
-        wanted = (moved.moves < stage.moves) | (moved.correlation > _TOO_LITTLE)
-        return wanted & (moved.evaluations < stage.evaluations)
+        planned = moved.moves < stage.moves
+        wanted = planned | (moved.correlation > _TOO_LITTLE)
+        return jnp.where(stage.tuning, wanted & (moved.evaluations < stage.evaluations), planned)
 
     def move(moved: Moved) -> Moved:
         old, sizes, index, evaluations, _ = moved
         kind = variant(target, old, index)
         leaps = leaps_for(target, old, sizes[kind], _LEAPS / sizes[1])
-        setting = Setting(*(jnp.full_like(before, x) for x in (*stage[:2], sizes[kind])))
+        setting = jax.tree.map(
+            lambda x: jnp.full_like(before, x), Setting(stage.weight, sizes[kind])
+        )
         new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
-        weights = jnp.where(stage.tilt > 0, finite(watched(old.value)) ** 3, 1)
+        weights = jnp.where(stage.weight.tilt > 0, finite(watched(old.value)) ** 3, 1)
         accepted = jnp.average(accepted, weights=weights)
-        sizes = sizes.at[kind].set(tuned(target, old, sizes[kind], accepted))
+        sizes = jnp.where(
+            stage.tuning, sizes.at[kind].set(tuned(target, old, sizes[kind], accepted)), sizes
+        )
         after = watched(new.value)
         spread = before.var() + after.var()
         # Equal values say nothing, so they get a few moves in which to find a different one.
@@ -294,14 +310,19 @@ def refresh(
 
     zero = jnp.zeros((), jnp.int32)
     start = Moved(particles, sizes, zero, zero, jnp.ones((), before.dtype))
-    moved = jax.lax.while_loop(unfinished, move, start)
-    if not _is_hamiltonian(target, particles):
-        return moved
-    # Here the second size limits the length of a path. Where many moves were needed, fewer and
-    # longer ones go further for the same work.
-    factor = jnp.where(moved.moves > 6, 0.5, jnp.where(moved.moves <= 2, 2, 1)).astype(sizes.dtype)
-    limit = jnp.clip(sizes[1] * factor, _LEAPS / _MAX_LEAPS, 1)
-    return moved._replace(sizes=moved.sizes.at[1].set(limit))
+    return jax.lax.while_loop(unfinished, move, start)
+
+
+def next_sizes(target: Target, moved: Moved) -> Any:
+    """The sizes with which the next rung starts."""
+    sizes = np.array(moved.sizes)
+    if _is_hamiltonian(target, moved.particles):
+        # Here the second size limits the length of a path. Where many moves were needed, fewer and
+        # longer ones go further for the same work.
+        moves = int(moved.moves)
+        factor = 0.5 if moves > 6 else 2 if moves <= 2 else 1
+        sizes[1] = np.clip(sizes[1] * factor, _LEAPS / _MAX_LEAPS, 1)
+    return sizes
 
 
 @jax.jit(static_argnums=4)
@@ -321,7 +342,9 @@ def chains(
         tilt = jnp.repeat(tilts, count) * jnp.minimum(1, 2 * (index + 1) / warm_up).astype(
             tilts.dtype
         )
-        setting = Setting(tilt, jnp.full_like(tilt, -jnp.inf), jnp.repeat(sizes[kind], count))
+        setting = jax.tree.map(
+            lambda x: jnp.full_like(tilt, x), Setting(Weight(tilt), jnp.repeat(sizes[kind], count))
+        )
         leaps = leaps_for(target, old, sizes[kind].min() / 2)
         new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
         accepted = accepted.reshape(-1, count).mean(axis=1)

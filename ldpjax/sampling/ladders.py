@@ -5,12 +5,15 @@ estimates Z_(k+1)/Z_k without bias, then resample and move them. At any rung
 
     P(T ≥ γ) = Z_k · E_k[1(T ≥ γ) / g_k(T)],
 
-with no asymptotics. :class:`Tilts` has g = exp(θT), the law of Braca et al. (51), and needs about
-2√(−2 log p) rungs. :class:`Levels` has g = 1(T ≥ level), which is multilevel splitting: it takes
-about −log p rungs and smaller moves, but needs no finite Z and cannot jump over the threshold.
+with no asymptotics. :class:`Tilts` has g = exp(θT), the law of Braca et al. (51), bent where that
+would be too wide. It needs about 2√(−2 log p) rungs. :class:`Levels` has g = 1(T ≥ level), which is
+multilevel splitting: it takes about −log p rungs and smaller moves, but needs no finite Z and
+cannot jump over the threshold.
 
-A batch of particles holds several independent runs. The first batch chooses the rungs, and later
-ones follow it. Every batch has its own seed, so an answer does not depend on what was asked before.
+A batch of particles holds several independent runs. The first batch is the pilot: it chooses the
+rungs, and the size and number of the moves at each. Later batches repeat those choices, which keeps
+them unbiased; moves that react to the particles that they move do not keep their law. Every batch
+has its own seed, so an answer does not depend on what was asked before.
 """
 
 from __future__ import annotations
@@ -21,7 +24,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
-from scipy.optimize import brentq
 
 from ldpjax.results import Status
 from ldpjax.sampling import kernels
@@ -29,10 +31,15 @@ from ldpjax.sampling.kernels import Particles
 from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.runs import Array, log_sum, log_tails
 from ldpjax.sampling.target import Target
+from ldpjax.sampling.weights import Weight
+from ldpjax.theory.search import first_nonnegative
 
-_CORRELATION = 0.35
+_CORRELATION, _SMALL_BATCH_CORRELATION = 0.35, 0.2
+"""What the moves should leave of T's memory. Small runs are more skewed, and must forget more."""
 _STUCK = 0.85
 _KEPT_BYTES = 2**26
+_UNBIASED_PILOT = 1024
+"""A pilot's bias falls as one over its particles. With 256 it reaches 5%, too much to count."""
 
 
 class Rung(NamedTuple):
@@ -56,8 +63,6 @@ class Rung(NamedTuple):
 class _Batch:
     rungs: list[Rung]
     particles: Particles | None
-    sizes: Any
-    moves: float = 2
     trouble: Status = Status.OK
 
 
@@ -72,39 +77,49 @@ def _resample(rng: np.random.Generator, log_weights: Array) -> Any:
     return np.repeat(parents.ravel(), np.diff(ends, prepend=0).ravel()).astype(np.int32)
 
 
+def _center_and_spread(values: Array) -> tuple[float, float]:
+    usual = np.sort(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(1)
+    low, center, high = usual[(np.array([0.16, 0.5, 0.84]) * len(usual)).astype(int)]
+    return center, (high - low) / 2 or usual.std() or 1.0
+
+
+def _skewness(values: Array) -> float:
+    gaps = values - values.mean()
+    return float(np.mean(gaps**3) / (gaps.std() ** 3 or 1.0))
+
+
 class Ladder:
     """What both kinds of ladder share.
 
     Attributes:
-        steps: Each rung's tilt or level.
+        steps: Each rung's weight.
         anchors: For each rung, the highest level that it answers, and a rough log tail there.
+        first: The first batch that counts toward an estimate.
     """
 
     method: ClassVar[str]
     max_rungs: ClassVar[int]
     max_evaluations: ClassVar[int]
-    first_step: ClassVar[float]
 
     def __init__(
         self, target: Target, seed: Seed, first: Particles, runs: int, patience: int = 1
     ) -> None:
         self.target, self.seed, self.runs, self.patience = target, seed, runs, patience
         self.gradients = first.gradient is not None
-        self.steps = [self.first_step]
+        self.first = int(target.batch < _UNBIASED_PILOT)
+        self.steps = [Weight()]
+        self._moves: list[tuple[Any, int]] = []
+        self._sizes, self._planned = np.ones(2, target.dtype), 2.0
         self._batches = {0: self._start(0, first)}
         self._kept = _KEPT_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(first))
         self.anchors: list[tuple[float, float]] = []
 
-    def _choose(self, rung: Rung) -> float | None:
+    def _choose(self, rung: Rung) -> Weight | None:
         """The next step, from the first batch; None if there is nowhere to go."""
         raise NotImplementedError
 
     def _log_gain(self, k: int, values: Array) -> Array:
         """log g_k − log g_(k−1)."""
-        raise NotImplementedError
-
-    def _law(self, k: int) -> tuple[float, float]:
-        """The rung's tilt and floor."""
         raise NotImplementedError
 
     def _sound(self, before: Array, after: Array) -> bool:
@@ -128,7 +143,7 @@ class Ladder:
             particles = kernels.draw(self.target, start, self.target.batch, self.gradients)
         zeros = np.zeros(self.runs)
         rung = Rung(self._values(particles), zeros, zeros, self.target.batch)
-        batch = _Batch([rung], particles, np.ones(2, self.target.dtype))
+        batch = _Batch([rung], particles)
         if np.isnan(rung.values).any():
             batch.rungs, batch.trouble = [], Status.NOT_FINITE
         return batch
@@ -144,40 +159,39 @@ class Ladder:
             return Status.NOT_MIXING
         ancestors = _resample(generator(*self.seed, index, k, 0), log_gain)
         before = last.values.ravel()[ancestors]
-        usual = np.sort(before[np.isfinite(before)]) if np.isfinite(before).any() else np.zeros(1)
-        low, center, high = usual[(np.array([0.16, 0.5, 0.84]) * len(usual)).astype(int)]
-        spread = (high - low) / 2 or usual.std() or 1.0
-        numbers = np.array((*self._law(k), center, spread), self.target.dtype)
+        center, spread = _center_and_spread(before)
+        numbers = np.array((*self.steps[k], center, spread), self.target.dtype)
         start = np.clip((before - center) / spread, -4, 4)
-        moves = math.ceil(batch.moves * self.patience * self._care(start))
+        planned = self._sizes, math.ceil(self._planned * self.patience * self._care(start))
+        sizes, moves = self._moves[k - 1] if index else planned
         work = np.array([moves, self.max_evaluations * self.patience], np.int32)
-        stage = kernels.Stage(*numbers, *work)
-        moved = kernels.refresh(
-            self.target,
-            Stream.of(*self.seed, index, k),
-            batch.particles,
-            ancestors,
-            batch.sizes,
-            stage,
-        )
+        stage = kernels.Stage._make([Weight(*numbers[:4]), *numbers[4:], *work, not index])
+        stream = Stream.of(*self.seed, index, k)
+        moved = kernels.refresh(self.target, stream, batch.particles, ancestors, sizes, stage)
         values = self._values(moved.particles)
         if np.isnan(values).any():
             return Status.NOT_FINITE
-        if float(moved.correlation) > _STUCK or not self._sound(before, values):
+        if (not index and float(moved.correlation) > _STUCK) or not self._sound(before, values):
             return Status.NOT_MIXING
         end = np.clip((values.ravel() - center) / spread, -4, 4)
         drift = (end - start).reshape(self.runs, -1).mean(axis=1) / (start.std() or 1.0)
         spent = last.spent + int(moved.evaluations) * values.size
         batch.rungs.append(Rung(values, log_z, drift, spent))
-        batch.particles, batch.sizes = moved.particles, np.asarray(moved.sizes)
-        # The next rung's moves are planned now. Stopping them when they look done would favour
-        # some outcomes over others, and bias every run alike.
-        left = min(max(float(moved.correlation), 0.02), _STUCK)
-        needed = int(moved.moves) * math.log(_CORRELATION) / math.log(left)
-        # A small correlation is mostly noise, and says only that fewer moves would have done.
-        most = 0.85 * batch.moves if left < 0.12 else 2 * int(moved.moves)
-        batch.moves = max(min(needed, most), 1)
+        batch.particles = moved.particles
+        if not index:
+            self._learn(moved)
         return Status.OK
+
+    def _learn(self, moved: kernels.Moved) -> None:
+        """Keep the pilot's moves for the other batches, and plan its next."""
+        self._moves.append((np.asarray(moved.sizes), int(moved.moves)))
+        self._sizes = kernels.next_sizes(self.target, moved)
+        left = min(max(float(moved.correlation), 0.02), _STUCK)
+        goal = _SMALL_BATCH_CORRELATION if self.first else _CORRELATION
+        needed = int(moved.moves) * math.log(goal) / math.log(left)
+        # A small correlation is mostly noise, and says only that fewer moves would have done.
+        most = 0.85 * self._planned if left < 0.12 else 2 * int(moved.moves)
+        self._planned = max(min(needed, most), 1)
 
     def rung(self, index: int, k: int) -> Rung:
         return self._batches[index].rungs[k]
@@ -195,7 +209,7 @@ class Ladder:
 
     def lag(self, batches: int, k: int) -> tuple[float, float]:
         """The total drift up to rung k, about the nats that it loses, and its standard error."""
-        rungs = [self._batches[index].rungs[: k + 1] for index in range(batches)]
+        rungs = [self._batches[self.first + i].rungs[: k + 1] for i in range(batches)]
         log_z = np.hstack([[rung.log_z for rung in batch] for batch in rungs])
         drift = np.hstack([[rung.drift for rung in batch] for batch in rungs])
         shares = (np.exp(log_z - log_sum(log_z, axis=1)[:, None]) * drift).sum(axis=0)
@@ -227,44 +241,57 @@ class Ladder:
 
     def own_points(self, batch: int, k: int) -> tuple[Array, Array]:
         values, log_z = self.rung(batch, k)[:2]
-        tilt = self._law(k)[0]
-        log_weights = log_z[:, None] - (tilt * values if tilt else np.zeros_like(values))
+        log_weights = log_z[:, None] - self.steps[k].log(values)
         return values, log_weights - math.log(values.shape[1])
 
 
 class Tilts(Ladder):
     """Exponential tilting."""
 
-    method, max_rungs, max_evaluations, first_step = "tilting", 200, 192, 0.0
+    method, max_rungs, max_evaluations = "tilting", 200, 192
     _OVERLAP = 0.7
     _WINDOW = 5
+    _GROWTH = 0.2
+    """By how much one step may raise the variance of T before the tilt is bent."""
+    _PEAK = 2.5
+    """A bent tilt peaks at least this many of its own widths above its centre."""
 
-    def _choose(self, rung: Rung) -> float | None:
-        if not np.isfinite(rung.values).all():
-            return math.nan
-        gaps = rung.values.ravel() - rung.values.max()
-        if not gaps.any():
+    def _choose(self, rung: Rung) -> Weight | None:
+        values, old = rung.values.ravel(), self.steps[-1]
+        if not np.isfinite(values).all():
+            return Weight(math.nan)
+        if not np.ptp(values):
             return None
-        goal = max(self._OVERLAP, (1 + np.mean(gaps == 0)) / 2)
+        center, spread = _center_and_spread(values)
+        tamed = np.clip((values - center) / spread, -4, 4)
+        deviation = spread * tamed.std()
+        # A step moves the law by about 0.6 deviations, which adds 0.6·skewness to log Var T.
+        excess = np.clip(0.6 * _skewness(tamed) - self._GROWTH, -self._GROWTH, 0.5)
+        bend = max(old.bend + excess / deviation**2, 0.0)
+        goal = max(self._OVERLAP, (1 + np.mean(values == values.max())) / 2)
+        log_old, slope = old.log(values), old.slope(center)
 
-        def surplus(log_rise: float) -> float:
-            weights = np.exp(math.exp(log_rise) * gaps)
-            return float(weights.mean() ** 2 / np.mean(weights**2) - goal)
+        def raised(log_rise: float) -> Weight:
+            tilt = slope + math.exp(log_rise) / deviation
+            with np.errstate(over="ignore"):
+                numbers = tilt, min(bend, (tilt / self._PEAK) ** 2), center
+                # The kernels must see the very numbers that the estimate is made with.
+                return Weight(*np.array(numbers, self.target.dtype).tolist())
 
-        ends = -math.log(-gaps.min()) - 10, 5 - math.log(-gaps[gaps < 0].max())
-        return self.steps[-1] + math.exp(brentq(surplus, *ends, xtol=0.02))
+        def shortfall(log_rise: float) -> float:
+            log_gain = raised(log_rise).log(values) - log_old
+            return goal - math.exp(2 * log_sum(log_gain) - log_sum(2 * log_gain)) / values.size
+
+        return raised(first_nonnegative(shortfall, -0.5, 0.3, xtol=0.02, bounds=(-30, 30)))
 
     def _climb(self, index: int, batch: _Batch) -> Status:
-        tilt, values = self.steps[len(batch.rungs)], batch.rungs[-1].values
+        tilt, values = self.steps[len(batch.rungs)].tilt, batch.rungs[-1].values
         if not (tilt < np.finfo(self.target.dtype).max and np.isfinite(values).all()):
             return Status.NOT_MIXING
         return super()._climb(index, batch)
 
     def _log_gain(self, k: int, values: Array) -> Array:
-        return (self.steps[k] - self.steps[k - 1]) * values
-
-    def _law(self, k: int) -> tuple[float, float]:
-        return self.steps[k], -math.inf
+        return self.steps[k].log(values) - self.steps[k - 1].log(values)
 
     def _sound(self, before: Array, after: Array) -> bool:
         if not np.isfinite(after).all():
@@ -277,9 +304,8 @@ class Tilts(Ladder):
         # A particle that sticks in a long upper tail is copied at every rung. Runs then have rare
         # huge estimates, and all the others fall short. A short upper tail is no safer: it crowds
         # the particles that matter into a range of T too narrow to show whether they have moved.
-        gaps = standardized - standardized.mean()
-        skew = abs(np.mean(gaps**3)) / (gaps.std() ** 3 or 1.0) - 2 * math.sqrt(6 / gaps.size)
-        return 1 + min(max(6 * float(skew), 0), 2.5)
+        skew = abs(_skewness(standardized)) - 2 * math.sqrt(6 / standardized.size)
+        return 1 + min(max(6 * skew, 0), 2.5)
 
     def _anchor(self, k: int) -> tuple[float, float]:
         values = self.rung(0, k).values
@@ -296,34 +322,35 @@ class Tilts(Ladder):
         shared = np.array([log_sum(self.rung(0, j).log_z) for j in window])
         values = np.hstack([rung.values for rung in rungs])
         own = np.repeat(np.array([rung.log_z for rung in rungs]).T - shared, count, axis=1)
-        tilts = np.array(self.steps[window.start : window.stop])
-        mixture = log_sum(tilts[:, None, None] * values - shared[:, None, None], axis=0)
+        log_g = np.array([self.steps[j].log(values) for j in window])
+        mixture = log_sum(log_g - shared[:, None, None], axis=0)
         return values, own - mixture - math.log(count)
 
 
 class Levels(Ladder):
     """Multilevel splitting."""
 
-    method, max_rungs, max_evaluations, first_step = "splitting", 600, 128, -math.inf
+    method, max_rungs, max_evaluations = "splitting", 600, 128
     _KEPT = 0.3
 
-    def _choose(self, rung: Rung) -> float | None:
+    def _choose(self, rung: Rung) -> Weight | None:
         values = np.sort(rung.values.ravel())
         level = values[int((1 - self._KEPT) * len(values))]
         # A level that nearly all particles tie with would be no progress: take the next above it.
         if np.mean(values >= level) > 0.8:
             higher = values[values > level]
-            return float(higher[0]) if len(higher) else float(level) if values[0] < level else None
-        return float(level)
+            if not len(higher) and values[0] == level:
+                return None
+            level = higher[0] if len(higher) else level
+        return Weight(floor=float(level))
 
     def _log_gain(self, k: int, values: Array) -> Array:
-        return np.where(values >= self.steps[k], 0.0, -np.inf)
-
-    def _law(self, k: int) -> tuple[float, float]:
-        return 0.0, self.steps[k]
+        return np.where(values >= self.steps[k].floor, 0.0, -np.inf)
 
     def _anchor(self, k: int) -> tuple[float, float]:
         last = k + 1 == len(self.steps)
-        return self._anchored(k, float(self.rung(0, k).values.max()) if last else self.steps[k + 1])
+        return self._anchored(
+            k, float(self.rung(0, k).values.max()) if last else self.steps[k + 1].floor
+        )
 
     points = Ladder.own_points

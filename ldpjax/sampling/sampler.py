@@ -154,8 +154,11 @@ class Sampler:
             return False
         values, log_weights = self._probes_for(ladder, k)
         log_z = log_sum(ladder.rung(0, k).log_z) - math.log(ladder.runs)
+        # A bent tilt has a finite Z under any tail, so its tangent is tested in its place.
+        weight, level = ladder.steps[k], np.array(ladder.anchors[k][0])
+        straight = weight.log(level) + weight.slope(level) * (values - level)
         # By Markov's inequality, sound ladders fail this less than once in a thousand times.
-        return bool(log_sum(log_weights + ladder.steps[k] * values) > log_z + 7)
+        return bool(log_sum(log_weights + straight) > log_z + 7)
 
     def _missed(self, ladder: Ladder, k: int, levels: Array, found: Summary) -> Any:
         """The levels at which probes show more probability than the runs allow."""
@@ -176,9 +179,9 @@ class Sampler:
         if self._diverges(ladder, k):
             return result, np.full(len(levels), _MISSED), ladder.rung(0, k).spent
         estimates: list[Array] = []
-        pending, spent = np.ones(len(levels), bool), 0
-        while pending.any() and (not estimates or spent * (1 + 1 / len(estimates)) <= budget):
-            batch = len(estimates)
+        pending, spent = np.ones(len(levels), bool), ladder.first * ladder.rung(0, k).spent
+        while pending.any() and (not estimates or spent + ladder.rung(0, k).spent <= budget):
+            batch = ladder.first + len(estimates)
             if (trouble := ladder.reach(batch, k)) != Status.OK:
                 status[pending] = trouble
                 result.put(pending, Summary.unknown(len(levels)), pending)

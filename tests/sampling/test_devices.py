@@ -12,6 +12,7 @@ from ldpjax.models import Bernoulli, Laplace
 from ldpjax.sampling import kernels, monte_carlo, probes
 from ldpjax.sampling import target as targets
 from ldpjax.sampling.noise import Stream
+from ldpjax.sampling.weights import Weight
 
 PROGRAM = """
 import jax, jax.numpy as jnp, ldpjax as ldp
@@ -50,7 +51,8 @@ def test_four_devices_agree_with_one():
 def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypatch):
     monkeypatch.setattr(targets, "on_cpu", lambda: False)
     target, stream = targets.Target(lambda x: jnp.tanh(x).mean(), model), Stream.of(0)
-    stage = kernels.Stage(*np.ones(4, np.float32), *np.ones(2, np.int32))
+    ones = np.ones(4, np.float32)
+    stage = kernels.Stage(Weight(*ones), *ones[:2], *np.ones(2, np.int32), np.True_)
 
     def everything():
         first = kernels.draw.__wrapped__(target, stream, target.batch, gradients)

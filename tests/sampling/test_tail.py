@@ -65,6 +65,22 @@ def test_intervals_cover_and_the_estimate_is_unbiased():
     assert abs(errors.mean()) < 4 * errors.std() / math.sqrt(60)
 
 
+def test_an_image_statistic_with_an_exponential_tail_is_not_underestimated():
+    """Like a CNN's logit in clutter: its plain tilted law is wide, and batches are small."""
+    pixels, chance = 576, 0.3
+
+    def statistic(x):
+        u = (x.sum() - pixels * chance) / 11
+        return u + jnp.maximum(u, 0) ** 2
+
+    model, lit = Bernoulli(np.full(pixels, chance)), 214
+    threshold = float(statistic(np.array([lit - 0.5])))
+    found = [ldp.tilted_tail(jax.random.key(i), statistic, model, threshold) for i in range(40)]
+    found, exact = ldp.Estimate.stack(found), stats.binom.logsf(lit - 1, pixels, chance)
+    assert np.mean((found.log_lower <= exact) & (exact <= found.log_upper)) >= 0.9
+    assert abs(np.mean(found.p) / math.exp(exact) - 1) < 3 * 0.1 / math.sqrt(40)
+
+
 def test_a_curve_never_rises_and_reaches_below_1e_308():
     thresholds = np.append(np.linspace(-3, 8, 60), 45.0)
     found = ldp.tilted_tail(KEY, two_ways(), MODEL, thresholds)
