@@ -90,7 +90,7 @@ def _by_sampling(score: Function, models: tuple[Model, Model], key: Any, count: 
             yield model.sample(jax.random.fold_in(key, start), (size,))[: count - start]
 
     a = characterize(score, *map(chunks, models, jax.random.split(key)), dependence="independent")
-    mean, chernoff = exponents.limit_mean(a.h0), exponents.chernoff(a.h0, a.h1)
+    mean, chernoff = a.h0.limit_mean(), exponents.chernoff(a.h0, a.h1)
     stein = exponents.Exponent.of(exponents.exponent(a.h1, mean, "lower", CONFIDENCE), mean)
     return _Exponents(chernoff.value, stein.value, mean, chernoff.status or stein.status)
 

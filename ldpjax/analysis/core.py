@@ -61,13 +61,19 @@ class Analysis:
             )
         return sizes
 
+    def nearest(self, n: int) -> int:
+        """n itself if it can be asked about, and otherwise the end of the range that can."""
+        return n
+
     def default_sizes(self, required: float) -> list[int]:
         """Round values of n on both sides of the required one, which may be NaN."""
         if self.sizes:
             return list(self.sizes)
         last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
         ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
-        return sorted({*ladder[-7:], *([] if math.isnan(required) else [int(required)])})
+        return sorted(
+            {*map(self.nearest, ladder[-7:]), *([] if math.isnan(required) else [int(required)])}
+        )
 
     def _tails(
         self,
@@ -162,14 +168,19 @@ class Analysis:
         threshold: Callable[[int], float] = functools.cache(
             lambda n: find_threshold(h0, n, math.log(alpha), reading)
         )
-        from_scores = isinstance(h0, ScoreSource)
         if isinstance(h0, ScoreSource) and isinstance(h1, ScoreSource) and alpha + beta < 1:
             level = confidence or 1e-3
             overlap = h0.mean_limit(1, level) >= h1.mean_limit(-1, level)
             if overlap and not reading(h1, 1, threshold(1), "lower") <= math.log(beta):
                 return RequiredN(math.nan, math.nan, Status.NOT_SEPARATED)
         n = find_required_n(
-            h0, h1, math.log(alpha), math.log(beta), threshold, reading, from_scores
+            h0,
+            h1,
+            math.log(alpha),
+            math.log(beta),
+            threshold,
+            reading,
+            functools.cache(self.nearest),
         )
         if math.isnan(n):
             return RequiredN(n, math.nan, self._why_no_n(alpha, beta))
@@ -182,7 +193,7 @@ class Analysis:
 
     def _why_no_n(self, alpha: float, beta: float) -> Status:
         n = self.sizes[-1] if self.sizes else 10**6 if isinstance(self.h0, ScoreSource) else 64
-        at = self.threshold(n, alpha)
+        at = self.threshold(n := self.nearest(n), alpha)
         if math.isnan(at):
             return self.why_no_threshold(n, alpha)
         return self.miss(n, at).status or self.false_alarm(n, at).status or Status.NOT_SEPARATED

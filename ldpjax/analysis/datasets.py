@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from ldpjax import checks
 from ldpjax.analysis import exponents
-from ldpjax.analysis.searches import bulk
 from ldpjax.analysis.source import Source
 from ldpjax.estimation.groups import Grouped
 from ldpjax.estimation.sources import ScoreSource
@@ -121,7 +120,7 @@ def det(a: Analysis, n: ArrayLike, points: int) -> xr.Dataset:
     rows = []
     for k in sizes.tolist():
         marks = [source.guess(k, math.log(0.5), side) for source, side in sides(a)]
-        spreads = [bulk(source, k)[1] for source, _ in sides(a)]
+        spreads = [source.bulk(k)[1] for source, _ in sides(a)]
         # Classes that overlap at this n need thresholds outside their means too.
         beyond = max(2.5 * min(spreads) - abs(marks[1] - marks[0]), 0)
         rows.append(_between(min(marks) - beyond, max(marks) + beyond, spreads, points))
@@ -136,7 +135,7 @@ def det(a: Analysis, n: ArrayLike, points: int) -> xr.Dataset:
 
 
 def tradeoff(a: Analysis, points: int) -> xr.Dataset:
-    start, stop = sorted(exponents.limit_mean(source) for source, _ in sides(a))
+    start, stop = sorted(source.limit_mean() for source, _ in sides(a))
     spreads = [s.summary.std / 4 if isinstance(s, ScoreSource) else 0.0 for s, _ in sides(a)]
     thresholds = _between(start, stop, spreads, _points(points))
     variables: dict[str, Any] = {}

@@ -40,16 +40,6 @@ class Exponent(NamedTuple):
         return cls(value, lower, upper, verdict.status, verdict.plugin, threshold)
 
 
-def limit_mean(source: Source) -> float:
-    """What T tends to, as nearly as the source can tell."""
-    if isinstance(source, ScoreSource):
-        return source.summary.mean
-    import jax
-
-    with jax.enable_x64(True):
-        return float(source.lmgf(None).mean)
-
-
 def _concentrates(source: Source) -> bool:
     """Whether T narrows as 1/√n, as a large-deviation principle in n needs.
 
@@ -68,27 +58,13 @@ def _concentrates(source: Source) -> bool:
 
 def exponent(source: Source, threshold: float, side: Side, confidence: float | None) -> Verdict:
     """The rate at which a tail falls with n; unchecked and without limits for None."""
-    found = _rate(source, threshold, side, confidence)
+    found = source.exponent(threshold, checks.side(side), confidence)
     return found if _concentrates(source) else found._replace(status=Status.NO_EXPONENT)
-
-
-def _rate(source: Source, threshold: float, side: Side, confidence: float | None) -> Verdict:
-    if isinstance(source, ScoreSource):
-        return source.exponent(threshold, checks.side(side), confidence)
-    import jax
-
-    from ldpjax.theory import saddlepoint
-
-    with jax.enable_x64(True):
-        tilt, rate, _, code = jax.device_get(saddlepoint(source.lmgf(None), threshold))
-    rate = 0.0 if checks.side(side) * tilt < 0 else float(rate)
-    status = Status(int(code)) if math.isnan(rate) else Status.OK
-    return Verdict(rate, math.nan, math.nan, status)
 
 
 def chernoff(h0: Source, h1: Source) -> Exponent:
     """The exponent at the threshold where both errors fall equally fast."""
-    low, high = limit_mean(h0), limit_mean(h1)
+    low, high = h0.limit_mean(), h1.limit_mean()
     threshold = low / 2 + high / 2
 
     def gap(share: float) -> float:

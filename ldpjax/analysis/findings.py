@@ -42,7 +42,7 @@ def _strict(value: Any) -> Any:
 
 def classes(a: Analysis) -> dict[str, Any]:
     """The count, mean and standard deviation of each class's scores, or of its draws of T."""
-    described = {}
+    described: dict[str, Any] = {"averages_scores": isinstance(a.h0, ScoreSource) and not a.sizes}
     for name, source in (("h0", a.h0), ("h1", a.h1)):
         if isinstance(source, ScoreSource):
             count, (mean, std) = source.summary.count, source.summary.points.moments()

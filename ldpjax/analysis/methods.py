@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from ldpjax import checks
 from ldpjax.analysis.searches import LogTail
 from ldpjax.analysis.source import Source
-from ldpjax.estimation.sources import ScoreSource
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 
 if TYPE_CHECKING:
@@ -45,12 +44,6 @@ def formula_threshold(lmgf: Lmgf, n: int, log_alpha: float, method: str) -> floa
         return float(tail_threshold(lmgf, log_alpha, n, "upper", method))
 
 
-def _certified(source: Source, n: int, threshold: float, side: Side, confidence: float) -> float:
-    if not isinstance(source, ScoreSource):
-        raise ValueError("the certified bound is for clipped scores, not for models")
-    return source.certified(n, threshold, checks.side(side), confidence)
-
-
 def reading(method: str, confidence: float | None) -> LogTail:
     """What a search holds under its target: an upper limit, or for None the unguarded estimate."""
 
@@ -60,7 +53,7 @@ def reading(method: str, confidence: float | None) -> LogTail:
         if confidence is None:
             return float(source.tail(n, threshold, side, CONFIDENCE).log_plugin)
         if method == "certified":
-            return _certified(source, n, threshold, side, confidence)
+            return source.certified(n, threshold, checks.side(side), confidence)
         return source.log_upper(n, threshold, side, confidence)
 
     return log_tail
@@ -84,7 +77,7 @@ def tail(
     if method == "auto":
         return found
     if method == "certified":
-        bound = _certified(source, n, threshold, side, confidence)
+        bound = source.certified(n, threshold, checks.side(side), confidence)
         return Estimate.of(found.log_plugin, -math.inf, bound, found.status, method)
     import jax
 

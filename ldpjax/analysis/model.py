@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from ldpjax import checks
 from ldpjax.analysis.core import Analysis
-from ldpjax.analysis.exponents import Exponent
-from ldpjax.analysis.searches import RequiredN
+from ldpjax.estimation.points import Points
+from ldpjax.estimation.tail import Verdict
 from ldpjax.models import MeanOf, Model, pure
-from ldpjax.results import CONFIDENCE, Estimate, Side, Status
+from ldpjax.results import Estimate, Side, Status
 from ldpjax.sampling.lmgf import sampled_lmgf
 from ldpjax.sampling.noise import Seed, seed_of
 from ldpjax.sampling.runs import MAX_ERROR
@@ -56,6 +56,7 @@ class ModelSource:
         self._guess = functools.lru_cache(4096)(self._new_guess)
         self._lattice = functools.cache(self._new_lattice)
         self._moments = functools.cache(self._new_moments)
+        self._bulk = functools.cache(self._new_bulk)
         self._lmgf = functools.cache(self._new_lmgf)
 
     def _start(self, n: int, purpose: int) -> tuple[Seed, Target]:
@@ -98,6 +99,14 @@ class ModelSource:
     def moments(self, n: int) -> tuple[float, float]:
         return self._moments(n)
 
+    def bulk(self, n: int) -> tuple[float, float]:
+        return self._bulk(n)
+
+    def _new_bulk(self, n: int) -> tuple[float, float]:
+        draws = self._ask(n, self.side, lambda s: s.draws, np.zeros(0))
+        draws = draws[np.isfinite(draws)]
+        return Points.of(draws).bulk() if len(draws) else (math.nan, math.nan)
+
     def _new_lattice(self, n: int) -> tuple[float, float]:
         return self._ask(n, self.side, lambda s: s.lattice[:2], (0.0, 0.0))
 
@@ -122,18 +131,27 @@ class ModelSource:
     def lmgf(self, n: int | None) -> Lmgf:
         return self._lmgf(n or self.reference)
 
-    def rate_error(self, threshold: float) -> float:
-        """The standard error of the exponent, which is that of the LMGF at the saddlepoint."""
+    def limit_mean(self) -> float:
         with jax.enable_x64(True):
-            lmgf: Any = self.lmgf(None)
-            tilt = float(saddlepoint(lmgf, threshold).tilt)
+            return float(self.lmgf(None).mean)
+
+    def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
+        """Its standard error is that of the LMGF at the saddlepoint."""
+        with jax.enable_x64(True):
+            lmgf = self.lmgf(None)
+            tilt, rate, _, code = map(float, saddlepoint(lmgf, threshold))
+        if math.isnan(rate):
+            return Verdict(rate, math.nan, math.nan, Status(int(code)))
+        tilt, rate = (0.0, 0.0) if sign * tilt <= 0 else (tilt, rate)
         known = np.isfinite(lmgf.stderr)
-        tilts, errors = (
-            np.append(lmgf.diagnostics.tilts[known], 0),
-            np.append(lmgf.stderr[known], 0),
-        )
-        order = np.argsort(tilts)
-        return float(np.interp(tilt, tilts[order], errors[order]))
+        tilts, errors = (np.append(x[known], 0) for x in (lmgf.diagnostics.tilts, lmgf.stderr))
+        error = float(np.interp(tilt, np.sort(tilts), errors[np.argsort(tilts)]))
+        hidden = confidence is not None and error > MAX_ERROR * rate
+        status = Status.NOT_SEPARATED if hidden else Status.OK
+        return Verdict(rate, rate - 2 * error, rate + 2 * error, status)
+
+    def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
+        raise ValueError("the certified bound is for clipped scores, not for models")
 
     def histogram(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         draws = self._ask(self.reference, self.side, Sampler.sample, np.zeros(0))
@@ -141,16 +159,6 @@ class ModelSource:
         if len(draws) and not len(values):
             raise ValueError(f"the statistic was not finite in any draw at n = {self.reference}")
         return values, counts.astype(np.float64)
-
-
-class _Resized:
-    """A source that answers each question at ``nearest(n)`` in place of n."""
-
-    def __init__(self, source: ModelSource, nearest: Callable[[int], int]) -> None:
-        self.source, self.nearest, self.sizes = source, nearest, source.sizes
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return lambda n, *rest: getattr(self.source, name)(self.nearest(n), *rest)
 
 
 class ModelAnalysis(Analysis):
@@ -167,8 +175,7 @@ class ModelAnalysis(Analysis):
             return False
         return True
 
-    def _nearest(self, n: int) -> int:
-        """n itself if both models take it, and otherwise the end of the range that they do take."""
+    def nearest(self, n: int) -> int:
         if self.sizes or self._exists(n):
             return n
         taken = self.h0.reference if self._exists(self.h0.reference) else 1
@@ -176,29 +183,6 @@ class ModelAnalysis(Analysis):
             middle = (n + taken) // 2
             taken, n = (middle, n) if self._exists(middle) else (taken, middle)
         return taken
-
-    def required_n(
-        self, alpha: float, beta: float, confidence: float | None = CONFIDENCE, method: str = "auto"
-    ) -> RequiredN:
-        nearest = functools.cache(self._nearest)
-        sources: list[Any] = [_Resized(source, nearest) for source in (self.h0, self.h1)]
-        found = Analysis(*sources).required_n(alpha, beta, confidence, method)
-        return found if math.isnan(found.n) else found._replace(n=nearest(int(found.n)))
-
-    def default_sizes(self, required: float) -> list[int]:
-        return sorted(set(map(self._nearest, super().default_sizes(required))))
-
-    @functools.cached_property
-    def chernoff(self) -> Exponent:
-        """The Chernoff information, withheld where sampling error hides so small an exponent."""
-        found = super().chernoff
-        if found.status != Status.OK:
-            return found
-        # The crossing moves by a weighted mean of the two errors, so never by more than the larger.
-        error = max(source.rate_error(found.threshold) for source in (self.h0, self.h1))
-        if not error < MAX_ERROR * found.value:
-            return found._replace(value=math.nan, status=Status.NOT_SEPARATED)
-        return found._replace(lower=found.value - 2 * error, upper=found.value + 2 * error)
 
 
 def analyze_model(

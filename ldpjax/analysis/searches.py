@@ -49,17 +49,12 @@ def _margin(log_p: float, log_target: float) -> float:
     return margin if log_p <= log_target else min(margin, -1e-300)
 
 
-def bulk(source: Source, n: int) -> tuple[float, float]:
-    """Where T mostly lies, and how widely."""
-    return source.bulk(n) if isinstance(source, ScoreSource) else source.moments(n)
-
-
 def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) -> float:
     """The lowest threshold whose upper tail is at most α, or NaN.
 
     On a lattice it lies halfway between two values of T, where rounding cannot change a decision.
     """
-    start, (mean, std) = source.guess(n, log_alpha, "upper"), bulk(source, n)
+    start, (mean, std) = source.guess(n, log_alpha, "upper"), source.bulk(n)
     std = std or 1e-6 * (abs(mean) or 1.0)
     start = start if math.isfinite(start) else mean
     offset, span = source.lattice(n)
@@ -76,10 +71,9 @@ def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) 
     return origin + found * unit
 
 
-def _gaussian_n(h0: Source, h1: Source, log_alpha: float, log_beta: float) -> float:
+def _gaussian_n(h0: Source, h1: Source, log_alpha: float, log_beta: float, reference: int) -> float:
     """Where to start: the n that normal statistics would need."""
-    reference = 64
-    (mean0, std0), (mean1, std1) = bulk(h0, reference), bulk(h1, reference)
+    (mean0, std0), (mean1, std1) = h0.bulk(reference), h1.bulk(reference)
     spread = -(std0 * ndtri_exp(log_alpha) + std1 * ndtri_exp(log_beta))
     return reference * (max(spread, 0) / (mean1 - mean0)) ** 2 if mean1 > mean0 else reference
 
@@ -91,24 +85,27 @@ def find_required_n(
     log_beta: float,
     threshold: Callable[[int], float],
     log_tail: LogTail,
-    from_scores: bool,
+    nearest: Callable[[int], int],
 ) -> float:
     """The smallest n at which ``threshold(n)`` also holds the miss target, or NaN.
 
     With scores, any n is cheap to try. One observation is tried first: it is counted, needs no
     model of the tail, and so may do where a few more would not. With a model, cost grows with n.
+    ``nearest(n)`` stands in for an n that the sources refuse.
     """
+    from_scores = isinstance(h0, ScoreSource)
 
     def margin(n: float, leeway: float = 0.0) -> float:
-        at = threshold(int(n)) - leeway
-        return _margin(log_tail(h1, int(n), at, "lower") if math.isfinite(at) else at, log_beta)
+        size = nearest(int(n))
+        at = threshold(size) - leeway
+        return _margin(log_tail(h1, size, at, "lower") if math.isfinite(at) else at, log_beta)
 
     sizes = h0.sizes or h1.sizes
     if sizes:
         return next((n for n in sizes if margin(n) >= 0), math.nan)
     if from_scores and margin(1) >= 0:
         return 1
-    start = min(max(round(_gaussian_n(h0, h1, log_alpha, log_beta)), 2), checks.MAX_N)
+    start = min(max(round(_gaussian_n(h0, h1, log_alpha, log_beta, nearest(64))), 2), checks.MAX_N)
     most = checks.MAX_N if from_scores else min(100 * start, checks.MAX_N)
     best = first_nonnegative(margin, start, start / 2, xtol=0.5, bounds=(1, most), whole=True)
     if math.isnan(best):
@@ -116,8 +113,10 @@ def find_required_n(
 
     # Atoms make the margin saw up and down with n, so a smaller n may hold after one that fails.
     # On a lattice, look on until even two steps of leeway would not help.
-    best, failures = int(best), 0
+    best, failures = nearest(int(best)), 0
     for n in range(best - 1, max(best - _LONGEST_SCAN, 0), -1) if best < _SAWTOOTH_ENDS else ():
+        if nearest(n) != n:
+            break
         best, failures = (n, 0) if margin(n) >= 0 else (best, failures + 1)
         leeway = 2 * max(h0.lattice(n)[1], h1.lattice(n)[1])
         if failures >= _PATIENCE and not (leeway and margin(n, leeway) >= 0):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from ldpjax.estimation.tail import Verdict
     from ldpjax.theory import Lmgf
 
 
@@ -34,6 +35,18 @@ class Source(Protocol):
 
     def moments(self, n: int) -> tuple[float, float]:
         """The mean and standard deviation of T."""
+
+    def bulk(self, n: int) -> tuple[float, float]:
+        """The same, but blind to far outliers, to give searches a scale."""
+
+    def limit_mean(self) -> float:
+        """What T tends to, as nearly as the source can tell."""
+
+    def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
+        """The rate at which a tail falls with n; unchecked and without limits for None."""
+
+    def certified(self, n: int, threshold: float, sign: int, confidence: float) -> float:
+        """A log upper limit that assumes only independent scores in a known range."""
 
     def lattice(self, n: int) -> tuple[float, float]:
         """The offset and span of the values that T can take; the span is 0 without a lattice."""

@@ -16,7 +16,6 @@ from ldpjax import checks, plots
 from ldpjax.analysis.backtest import backtest
 from ldpjax.analysis.comparison import compare
 from ldpjax.analysis.datasets import HYPOTHESES, dataset
-from ldpjax.analysis.exponents import limit_mean
 from ldpjax.estimation.points import Points, find_lattice
 from ldpjax.report.html import write_report
 
@@ -53,7 +52,7 @@ def _histograms(a: Analysis) -> xr.Dataset:
 def _lmgfs(a: Analysis) -> xr.Dataset:
     """Over the tilts that take each mean toward the other, and a little way back."""
     with jax.enable_x64(True):
-        gap = abs(limit_mean(a.h1) - limit_mean(a.h0))
+        gap = abs(a.h1.limit_mean() - a.h0.limit_mean())
         lmgfs = a.lmgf0, a.lmgf1
         n = a.sizes[-1] if a.sizes else 64
         stds = np.array([source.moments(n)[1] * math.sqrt(n) or 1.0 for source in (a.h0, a.h1)])

@@ -79,6 +79,9 @@ class ScoreSource(abc.ABC):
         """Like ``moments``, but blind to far outliers."""
         return self.moments(n)
 
+    def limit_mean(self) -> float:
+        return self.summary.mean
+
     def guess(self, n: int, log_p: float, side: Side) -> float:
         mean, std = self.bulk(n)
         return mean - checks.side(side) * std * float(ndtri_exp(log_p))

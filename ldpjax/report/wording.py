@@ -63,7 +63,7 @@ def headline(found: Findings) -> str:
     if found["required_n"] is None:
         reason = Status[found["status"]].reason
         return f"These data support no number of observations that keeps {targets} ({reason})."
-    statistic = "their mean score" if "dependent" in found else "the statistic"
+    statistic = "their mean score" if found["averages_scores"] else "the statistic"
     return (
         f"Combine {_observations(found['required_n'])} and decide H1 when {statistic} is "
         f"{_rule(found, found)}: that keeps {targets}, each at {found['confidence']:.0%} "
@@ -139,7 +139,7 @@ def classes(found: Findings) -> Table:
         for name in ("h0", "h1")
     ]
     return Table(
-        "Scores" if "dependent" in found else "Draws of the statistic",
+        "Scores" if found["averages_scores"] else "Draws of the statistic",
         ["class", "count", "mean", "std"],
         rows,
     )

@@ -1,0 +1,1 @@
+"""Every public function and command, cold and warm, from small inputs to large."""
