@@ -10,7 +10,7 @@ from .analysis.core import Analysis as Analysis
 from .analysis.mixture import characterize_mixture as characterize_mixture
 from .analysis.model import analyze_model as analyze_model
 from .analysis.scores import analyze as analyze
-from .analysis.scores import analyze_statistics as analyze_statistics
+from .analysis.statistics import analyze_statistics as analyze_statistics
 from .detectors import load as load
 from .detectors import save as save
 from .detectors import train as train

@@ -40,6 +40,8 @@ class Analysis:
         lower_is_h1: Whether the user's scores were negated to turn them, so that H1 is T ≤ γ.
     """
 
+    _ROUND_SIZES = 7
+
     def __init__(
         self, h0: Source, h1: Source, *, notes: Sequence[str] = (), lower_is_h1: bool = False
     ) -> None:
@@ -72,7 +74,10 @@ class Analysis:
         last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
         ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
         return sorted(
-            {*map(self.nearest, ladder[-7:]), *([] if math.isnan(required) else [int(required)])}
+            {
+                *map(self.nearest, ladder[-self._ROUND_SIZES :]),
+                *([] if math.isnan(required) else [int(required)]),
+            }
         )
 
     def _tails(

@@ -23,7 +23,7 @@ from ldpjax.estimation.sources import UNBOUNDED, Independent
 from ldpjax.estimation.summary import Summary
 from ldpjax.results import CONFIDENCE, Side, Status
 from ldpjax.theory import composite_exponent
-from ldpjax.theory.convolution import Floats
+from ldpjax.theory.convolution import Floats, dot
 
 MAX_THRESHOLDS = 1000
 
@@ -38,7 +38,7 @@ def _exponents(scores: Floats, nulls: int, thresholds: Floats, side: Side) -> li
     def checked(threshold: float, plugin: float, coefficients: Floats) -> Exponent:
         status = Status.NOT_CONVERGED
         if not math.isnan(plugin):
-            summary, status = Summary().add(scores @ coefficients), Status.DEPENDENT_ROWS
+            summary, status = Summary().add(dot(scores, coefficients)), Status.DEPENDENT_ROWS
             if not is_dependent(summary, len(thresholds)):
                 source = Independent(summary, UNBOUNDED)
                 return Exponent.of(

@@ -166,6 +166,7 @@ class ModelAnalysis(Analysis):
 
     h0: ModelSource
     h1: ModelSource
+    _ROUND_SIZES = 4  # Each may cost a compilation.
 
     def _exists(self, n: int) -> bool:
         try:

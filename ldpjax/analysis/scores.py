@@ -18,7 +18,6 @@ from ldpjax.estimation.dependence import is_dependent
 from ldpjax.estimation.groups import Grouped, split_by_group
 from ldpjax.estimation.series import Series
 from ldpjax.estimation.sources import UNBOUNDED, Independent, Range, ScoreSource
-from ldpjax.estimation.statistics import Statistics
 from ldpjax.estimation.summary import LEADING_ROWS, Summary
 
 Parts = dict[str | None, Summary]
@@ -35,9 +34,9 @@ class _Settings(NamedTuple):
     clip: Range | None  # In the user's sign, and in log-odds if those are taken.
 
 
-def _summary(scores: ArrayLike | Summary, name: str) -> Summary:
+def summary_of(scores: ArrayLike | Summary, name: str) -> Summary:
     summary = (
-        scores.merge(Summary()) if isinstance(scores, Summary) else Summary().add(scores, name)
+        Summary.joined([scores]) if isinstance(scores, Summary) else Summary().add(scores, name)
     )
     if not summary.count:
         raise ValueError(f"{name} is empty: there are no scores to analyze")
@@ -46,7 +45,7 @@ def _summary(scores: ArrayLike | Summary, name: str) -> Summary:
 
 def _parts(scores: Any, groups: ArrayLike | None, name: str) -> Parts:
     if groups is None:
-        return {None: _summary(scores, name)}
+        return {None: summary_of(scores, name)}
     if isinstance(scores, Summary):
         raise ValueError(f"groups need the rows themselves, and {name} is a Summary")
     return dict(split_by_group(scores, groups, name).items())
@@ -88,7 +87,7 @@ def _check_probabilities(classes: Sequence[Parts], clip: Range | None) -> None:
         )
 
 
-def _check_direction(mean0: float, mean1: float, lower_is_h1: bool) -> None:
+def check_direction(mean0: float, mean1: float, lower_is_h1: bool) -> None:
     """The means are in the user's sign."""
     if mean0 > mean1 if not lower_is_h1 else mean0 < mean1:
         way, fix = ("higher", "leave out") if lower_is_h1 else ("lower", "pass")
@@ -261,46 +260,5 @@ def analyze(
         _check_probabilities(classes, settings.clip)
     analysis = ScoreAnalysis(classes, settings)
     mean0, mean1 = (analysis.sign * source.summary.mean for source in analysis.sources)
-    _check_direction(mean0, mean1, lower_is_h1)
+    check_direction(mean0, mean1, lower_is_h1)
     return analysis
-
-
-def analyze_statistics(
-    statistics0: Mapping[int, ArrayLike],
-    statistics1: Mapping[int, ArrayLike],
-    *,
-    lower_is_h1: bool = False,
-) -> Analysis:
-    """The errors of a statistic that is not a mean, from independent draws of it at each n.
-
-    It answers for those n only, and sees no further than about one over the number of draws. To go
-    beyond that, give ``analyze_model`` a model of the data.
-
-    Args:
-        statistics0: For each n, draws of T under H0.
-        statistics1: The same under H1, at the same n.
-        lower_is_h1: Decide H1 when T ≤ γ.
-    """
-    classes = []
-    for name, draws in (("statistics0", statistics0), ("statistics1", statistics1)):
-        if not isinstance(draws, Mapping) or not draws:
-            raise ValueError(f"{name} must be a dictionary from n to draws of the statistic")
-        classes.append(
-            {int(checks.observations(n)): _summary(t, f"{name}[{n}]") for n, t in draws.items()}
-        )
-    if classes[0].keys() != classes[1].keys():
-        raise ValueError(
-            f"both hypotheses need the same n; got {sorted(classes[0])} and {sorted(classes[1])}"
-        )
-    largest = max(classes[0])
-    _check_direction(classes[0][largest].mean, classes[1][largest].mean, lower_is_h1)
-    if lower_is_h1:
-        classes = [{n: summary.mapped(np.negative) for n, summary in c.items()} for c in classes]
-    notes = [
-        "The draws of the statistic are independent, and were not used to train the detector.",
-        f"Errors are counted among the draws at n = {sorted(classes[0])}, and hold for those n "
-        "only.",
-    ]
-    return Analysis(
-        Statistics(classes[0]), Statistics(classes[1]), notes=notes, lower_is_h1=lower_is_h1
-    )

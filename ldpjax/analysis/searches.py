@@ -6,6 +6,7 @@ and in √n, and both return only what they evaluated and found to hold.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -60,10 +61,20 @@ def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) 
     offset, span = source.lattice(n)
     whole = span > 1e-4 * std
     origin, unit = (offset + span / 2, span) if whole else (start, std)
+
+    @functools.cache
+    def margin(x: float) -> float:
+        return _margin(log_tail(source, n, origin + x * unit, "upper"), log_alpha)
+
+    # A normal deviate moves by 1 for each std, so a step a little longer than that should cross.
+    first = float(round((start - origin) / unit)) if whole else 0.0
+    if isinstance(source, ScoreSource) and margin(first) < -1 and margin(math.inf) < 0:
+        return math.nan
+    step = min(max(1.2 * abs(margin(first)), 0.02), 2.0) * std / unit
     found = first_nonnegative(
-        lambda x: _margin(log_tail(source, n, origin + x * unit, "upper"), log_alpha),
-        (start - origin) / unit,
-        max(0.4 * std / unit, 1.0 * whole),
+        margin,
+        first,
+        max(step, 1.0 * whole),
         xtol=0.5 if whole else 1e-4,
         ftol=0.0 if whole else 4e-4,
         whole=whole,
@@ -95,6 +106,7 @@ def find_required_n(
     """
     from_scores = isinstance(h0, ScoreSource)
 
+    @functools.cache
     def margin(n: float, leeway: float = 0.0) -> float:
         size = nearest(int(n))
         at = threshold(size) - leeway
@@ -107,7 +119,10 @@ def find_required_n(
         return 1
     start = min(max(round(_gaussian_n(h0, h1, log_alpha, log_beta, nearest(64))), 2), checks.MAX_N)
     most = checks.MAX_N if from_scores else min(100 * start, checks.MAX_N)
-    best = first_nonnegative(margin, start, start / 2, xtol=0.5, bounds=(1, most), whole=True)
+    # The two deviates add up to a multiple of √n.
+    deviates = max(-float(ndtri_exp(log_alpha) + ndtri_exp(log_beta)), 1.0)
+    step = max(start * min(2.4 * abs(margin(float(start))) / deviates, 0.5), 1.0)
+    best = first_nonnegative(margin, start, step, xtol=0.5, bounds=(1, most), whole=True)
     if math.isnan(best):
         return best
 
@@ -119,6 +134,8 @@ def find_required_n(
             break
         best, failures = (n, 0) if margin(n) >= 0 else (best, failures + 1)
         leeway = 2 * max(h0.lattice(n)[1], h1.lattice(n)[1])
-        if failures >= _PATIENCE and not (leeway and margin(n, leeway) >= 0):
+        if failures >= (_PATIENCE if from_scores or leeway else 1) and not (
+            leeway and margin(n, leeway) >= 0
+        ):
             break
     return best

@@ -104,7 +104,10 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 
     def loss(params: Any, rest: Any, x: jax.Array) -> tuple[jax.Array, Any]:
         scores, rest = plan.forward(params, rest, shard(x), True)
-        return plan.objective(*jnp.split(scores, len(splits))), rest
+        value = plan.objective(*jnp.split(scores, len(splits)))
+        if jnp.shape(value):
+            raise ValueError(f"the objective must give one number; got shape {jnp.shape(value)}")
+        return value, rest
 
     def with_prior(gradient: jax.Array, weight: jax.Array, first: jax.Array) -> jax.Array:
         pull = precision * (weight - first if plan.cautious else weight)

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ldpjax.estimation.points import Points
+from ldpjax.theory.convolution import dot
 from ldpjax.theory.search import first_nonnegative
 
 _TILTS = np.geomspace(0.01, 60, 26)
@@ -34,7 +35,8 @@ class Certificate:
             def gap(log_mean: float) -> float:
                 winnings = (math.exp(log_mean) - y) / -math.expm1(log_mean)
                 return (
-                    float(logsumexp(np.log1p(_STAKES[:, None] * winnings) @ points.counts)) - goal
+                    float(logsumexp(dot(np.log1p(_STAKES[:, None] * winnings), points.counts)))
+                    - goal
                 )
 
             start = math.log(points.counts @ y / points.total)

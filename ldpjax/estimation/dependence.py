@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import bdtrc, ndtr
 
 from ldpjax.estimation.summary import Summary
-from ldpjax.theory.convolution import Floats
+from ldpjax.theory.convolution import Floats, dot
 
 _FALSE_DETECTIONS = 0.002
 _FEWEST_BLOCKS = 20
@@ -24,7 +24,7 @@ def _deviate(x: Floats, lag: int) -> float:
     honest both for rare spikes and for their absence.
     """
     products = x[lag:] * x[:-lag]
-    variance = max(products @ products, (x @ x) ** 2 / x.size)
+    variance = max(dot(products, products), dot(x, x) ** 2 / x.size)
     return float(products.sum() / math.sqrt(variance)) if variance > 0 else 0.0
 
 

@@ -6,19 +6,20 @@ exponent. Pooling the rows would average the groups inside every decision, and p
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import log_ndtr, logsumexp
 
 from ldpjax import checks
 from ldpjax.estimation.sources import Draws, Independent, ScoreSource
 from ldpjax.estimation.summary import Summary, as_scores
 from ldpjax.estimation.tail import Verdict
 from ldpjax.results import Side, Status
+from ldpjax.theory.search import first_nonnegative
 
 if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
@@ -58,11 +59,19 @@ class Grouped(ScoreSource):
         self._members = list(groups.values())
         counts = np.array([member.summary.count for member in self._members])
         self.shares = counts / counts.sum()
-        self.summary = functools.reduce(Summary.merge, (m.summary for m in self._members))
+        self.summary = Summary.joined(member.summary for member in self._members)
 
     def log_upper(self, n: int, threshold: float, side: Side, confidence: float) -> float:
+        def limit(i: int) -> float:
+            return self._members[i].log_upper(n, threshold, side, confidence)
+
+        return self._summed(limit, n, threshold, checks.side(side), confidence)
+
+    def _summed(
+        self, limit: Callable[[int], float], n: int, threshold: float, sign: int, confidence: float
+    ) -> float:
         """The sum of the groups' limits, with a cheap bound for those that hardly add to it."""
-        sign, log_shares = checks.side(side), np.log(self.shares)
+        log_shares = np.log(self.shares)
         seen, jump = np.transpose(
             [m.rough_upper(n, threshold, sign, confidence) for m in self._members]
         )
@@ -74,8 +83,7 @@ class Grouped(ScoreSource):
         for i, rest, jumps in zip(order, seen_left, jump_left, strict=True):
             if rest < _NEGLIGIBLE + np.logaddexp(total, jumps):
                 return min(float(np.logaddexp.reduce([total, rest, jumps])), 0.0)
-            limit = self._members[i].log_upper(n, threshold, side, confidence)
-            total = np.logaddexp(total, limit + log_shares[i])
+            total = np.logaddexp(total, limit(i) + log_shares[i])
         return min(float(total), 0.0)
 
     def assess(
@@ -91,7 +99,7 @@ class Grouped(ScoreSource):
             status = verdicts[int(np.where(ok, -np.inf, most).argmax())].status
         estimate = math.nan if np.isnan(plugin).any() else min(total(plugin), 0.0)
         upper = min(
-            total(most), self.log_upper(n, threshold, "upper" if sign > 0 else "lower", confidence)
+            total(most), self._summed(lambda i: verdicts[i].upper, n, threshold, sign, confidence)
         )
         method = ", ".join(dict.fromkeys(v.method for v in verdicts))
         return Verdict(estimate, total(least[ok]), upper, status, method)
@@ -113,8 +121,17 @@ class Grouped(ScoreSource):
         return sign * min(sign * m.mean_limit(sign, confidence) for m in self._members)
 
     def guess(self, n: int, log_p: float, side: Side) -> float:
-        guesses = [m.guess(n, log_p, side) for m in self._members]
-        return max(guesses) if side == "upper" else min(guesses)
+        """Where a mixture of normal laws has that tail."""
+        sign, (means, stds) = checks.side(side), np.transpose([m.bulk(n) for m in self._members])
+        start = sign * max(sign * m.guess(n, log_p, side) for m in self._members)
+        if not stds.all():
+            return start
+
+        def gap(steps: float) -> float:
+            tails = log_ndtr((sign * (means - start) - steps * stds.max()) / stds)
+            return log_p - float(logsumexp(tails, b=self.shares))
+
+        return start + sign * stds.max() * first_nonnegative(gap, 0.0, 1.0, xtol=1e-3)
 
     def _mixed(self, moments: list[tuple[float, float]]) -> tuple[float, float]:
         means, stds = np.transpose(moments)

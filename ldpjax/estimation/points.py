@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ldpjax.theory.convolution import Floats
+from ldpjax.theory.convolution import Floats, dot
 from ldpjax.theory.gauss import two_point_rule
 
 _FINEST_LATTICE = 10**7
@@ -40,8 +40,10 @@ class Points(NamedTuple):
         middle, weights = self.quantile(0.5), self.counts / self.total
         unit = float(self.values[-1] - self.values[0]) or 1.0
         offsets = (self.values - middle) / unit
-        shift = weights @ offsets
-        return float(middle + unit * shift), float(unit * np.sqrt(weights @ (offsets - shift) ** 2))
+        shift = dot(weights, offsets)
+        return float(middle + unit * shift), float(
+            unit * np.sqrt(dot(weights, (offsets - shift) ** 2))
+        )
 
     def bulk(self) -> tuple[float, float]:
         """The mean and standard deviation with far outliers pulled in, to give searches a scale."""

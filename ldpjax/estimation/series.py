@@ -36,7 +36,7 @@ from ldpjax.estimation.sources import (
 from ldpjax.estimation.summary import Summary
 from ldpjax.estimation.tail import ENOUGH_SAMPLES, Tail, Verdict
 from ldpjax.results import CONFIDENCE, Status
-from ldpjax.theory.convolution import Floats
+from ldpjax.theory.convolution import Floats, dot
 
 if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
@@ -46,6 +46,7 @@ _COMFORTABLE_SAMPLES = 100.0
 _LARGEST_VARIANCE_GAP = 0.3
 _REFUTED = 1e-3
 _SHORT = 32
+_FINENESS = 1024
 _LONG = 2**12
 """This many blocks stand for the limit of large n."""
 
@@ -94,7 +95,7 @@ class Series(Independent):
 
     def _measure_variance(self, length: int) -> float:
         sums = self._window_sums(length)
-        return float(sums @ sums / sums.size / max(1 - length / self._rows, 0.5))
+        return float(dot(sums, sums) / sums.size / max(1 - length / self._rows, 0.5))
 
     def _sum_variance(self, n: int, length: int | None = None) -> float:
         """Var of the sum of n rows, measured up to ``length`` and in proportion from there."""
@@ -113,7 +114,7 @@ class Series(Independent):
         if span:
             offset = self.summary.points.values[0]
             means = offset + np.rint((means - offset) * length / span) * span / length
-        return Summary().add(np.clip(means, *self.summary.points.values[[0, -1]])).points
+        return Points.of(np.clip(means, *self.summary.points.values[[0, -1]])).thinned(_FINENESS)
 
     def _independent_blocks(self, length: int) -> float:
         """Blocks shorter than the memory are still related, so they count for less."""

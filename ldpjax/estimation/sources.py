@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 Range = tuple[float, float]
 UNBOUNDED: Range = (-math.inf, math.inf)
 
+_JUMP_DECIDES = math.log(1000.0)
+
 Draws = Callable[[int], Floats]
 """Independent values of T for a given n, made from rows that a prediction has not seen."""
 
@@ -127,7 +129,20 @@ class Independent(ScoreSource):
     def assess(
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
-        return self.side(sign).assess(n, sign * threshold, confidence, lower=lower)
+        found = self.side(sign).assess(n, sign * threshold, confidence, lower=lower)
+        quick = self._jump_limit(n, threshold, sign, confidence)
+        return found if quick is None else found._replace(upper=quick)
+
+    def log_upper(self, n: int, threshold: float, side: Side, confidence: float) -> float:
+        quick = self._jump_limit(n, threshold, checks.side(side), confidence)
+        return super().log_upper(n, threshold, side, confidence) if quick is None else quick
+
+    def _jump_limit(self, n: int, threshold: float, sign: int, confidence: float) -> float | None:
+        """The upper limit where one unseen score decides it, which needs no convolution."""
+        if not self.side(sign).is_open(sign * threshold):
+            return None
+        seen, jump = self.rough_upper(n, threshold, sign, confidence)
+        return float(np.logaddexp(seen, jump)) if seen < jump - _JUMP_DECIDES else None
 
     def rough_upper(
         self, n: int, threshold: float, sign: int, confidence: float

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,10 +84,15 @@ class Summary:
 
     def merge(self, other: Summary) -> Summary:
         """A new summary of these rows followed by the other's."""
-        merged = Summary()
-        merged._extend(self)
-        merged._extend(other)
-        return merged
+        return Summary.joined([self, other])
+
+    @classmethod
+    def joined(cls, summaries: Iterable[Summary]) -> Summary:
+        """A new summary of all their rows, in order."""
+        whole = cls()
+        for summary in summaries:
+            whole._extend(summary)
+        return whole
 
     def _extend(self, other: Summary) -> None:
         if not other.count:
@@ -103,12 +108,12 @@ class Summary:
             room -= rows.size
         self.count += other.count
         self._parts += other._parts
-        if len(self._parts) > 16:
+        if sum(part.values.size for part in self._parts) > 2 * _CHUNK:
             self._parts = [self.points]
 
     def mapped(self, fn: Callable[[Floats], Floats]) -> Summary:
         """A summary of ``fn(scores)``, for a monotone function."""
-        result = self.merge(Summary())
+        result = Summary.joined([self])
         result._parts = [Points.of(fn(self.points.values), self.points.counts)]
         result._rows = [fn(rows) for rows in self._rows]
         return result

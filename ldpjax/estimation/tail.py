@@ -88,6 +88,7 @@ class Tail:
         self._headroom = (ceiling - points.values[-1]) / self._unit
         self._last_supported = functools.cache(self._find_last_supported)
         self._limit_table = functools.cache(self._find_limit_table)
+        self._log_jump = functools.lru_cache(4)(self._find_log_jump)
         self._plugin = functools.lru_cache(64)(lambda n, total: self._sum(self._weights, n, total))
 
     @functools.cached_property
@@ -149,7 +150,7 @@ class Tail:
         moved = self._sum(weights, n, total)
         return moved.log_p if moved else min(direction * math.inf, 0.0)
 
-    def _log_jump(self, n: int, total: float) -> float:
+    def _find_log_jump(self, n: int, total: float) -> float:
         if self.unseen is None or total == math.inf:
             return -math.inf
         largest = self._x[-1] + self._lattice.span / self._unit / 2
@@ -267,6 +268,10 @@ class Tail:
         if lower and status == Status.OK:
             least = stretch.apply(self._limit(n, total, found, confidence, -1), -1)
         return Verdict(stretch.apply(found.log_p, 0), least, min(upper, 0.0), status)
+
+    def is_open(self, threshold: float) -> bool:
+        """Whether the range has no known end, and the scores themselves can reach the threshold."""
+        return math.isinf(self._ceiling) and threshold < self._raw.values[-1]
 
     def _find_limit_table(self, confidence: float) -> Table:
         """Upper limits of the LMGF, at the positive tilts that have enough effective samples."""

@@ -5,10 +5,7 @@ estimates Z_(k+1)/Z_k without bias, then resample and move them. At any rung
 
     P(T ≥ γ) = Z_k · E_k[1(T ≥ γ) / g_k(T)],
 
-with no asymptotics. :class:`Tilts` has g = exp(θT), the law of Braca et al. (51), bent where that
-would be too wide. It needs about 2√(−2 log p) rungs. :class:`Levels` has g = 1(T ≥ level), which is
-multilevel splitting: it takes about −log p rungs and smaller moves, but needs no finite Z and
-cannot jump over the threshold.
+with no asymptotics. Each kind of ladder chooses its own g.
 
 A batch of particles holds several independent runs. The first batch is the pilot: it chooses the
 rungs, and the size and number of the moves at each. Later batches repeat those choices, which keeps
@@ -26,13 +23,12 @@ import jax
 import numpy as np
 
 from ldpjax.results import Status
-from ldpjax.sampling import kernels
+from ldpjax.sampling import chains, kernels
 from ldpjax.sampling.kernels import Particles
 from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.runs import Array, log_sum, log_tails
 from ldpjax.sampling.target import Target
 from ldpjax.sampling.weights import Weight
-from ldpjax.theory.search import first_nonnegative
 
 _CORRELATION, _SMALL_BATCH_CORRELATION = 0.35, 0.2
 """What the moves should leave of T's memory. Small runs are more skewed, and must forget more."""
@@ -60,7 +56,7 @@ class Rung(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Batch:
+class Batch:
     rungs: list[Rung]
     particles: Particles | None
     trouble: Status = Status.OK
@@ -77,15 +73,10 @@ def _resample(rng: np.random.Generator, log_weights: Array) -> Any:
     return np.repeat(parents.ravel(), np.diff(ends, prepend=0).ravel()).astype(np.int32)
 
 
-def _center_and_spread(values: Array) -> tuple[float, float]:
+def center_and_spread(values: Array) -> tuple[float, float]:
     usual = np.sort(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(1)
     low, center, high = usual[(np.array([0.16, 0.5, 0.84]) * len(usual)).astype(int)]
     return center, (high - low) / 2 or usual.std() or 1.0
-
-
-def _skewness(values: Array) -> float:
-    gaps = values - values.mean()
-    return float(np.mean(gaps**3) / (gaps.std() ** 3 or 1.0))
 
 
 class Ladder:
@@ -137,13 +128,13 @@ class Ladder:
         """Each run's values and log weights, for the levels that rung k answers."""
         raise NotImplementedError
 
-    def _start(self, index: int, particles: Particles | None = None) -> _Batch:
+    def _start(self, index: int, particles: Particles | None = None) -> Batch:
         if particles is None:
             start = Stream.of(*self.seed, index)
             particles = kernels.draw(self.target, start, self.target.batch, self.gradients)
         zeros = np.zeros(self.runs)
         rung = Rung(self._values(particles), zeros, zeros, self.target.batch)
-        batch = _Batch([rung], particles)
+        batch = Batch([rung], particles)
         if np.isnan(rung.values).any():
             batch.rungs, batch.trouble = [], Status.NOT_FINITE
         return batch
@@ -151,7 +142,7 @@ class Ladder:
     def _values(self, particles: Particles) -> Array:
         return np.asarray(particles.value).astype(np.float64).reshape(self.runs, -1)
 
-    def _climb(self, index: int, batch: _Batch) -> Status:
+    def _climb(self, index: int, batch: Batch) -> Status:
         k, last = len(batch.rungs), batch.rungs[-1]
         log_gain = self._log_gain(k, last.values)
         log_z = last.log_z + log_sum(log_gain, axis=1) - math.log(log_gain.shape[1])
@@ -159,15 +150,15 @@ class Ladder:
             return Status.NOT_MIXING
         ancestors = _resample(generator(*self.seed, index, k, 0), log_gain)
         before = last.values.ravel()[ancestors]
-        center, spread = _center_and_spread(before)
+        center, spread = center_and_spread(before)
         numbers = np.array((*self.steps[k], center, spread), self.target.dtype)
         start = np.clip((before - center) / spread, -4, 4)
         planned = self._sizes, math.ceil(self._planned * self.patience * self._care(start))
         sizes, moves = self._moves[k - 1] if index else planned
         work = np.array([moves, self.max_evaluations * self.patience], np.int32)
-        stage = kernels.Stage._make([Weight(*numbers[:4]), *numbers[4:], *work, not index])
+        stage = chains.Stage._make([Weight(*numbers[:4]), *numbers[4:], *work, not index])
         stream = Stream.of(*self.seed, index, k)
-        moved = kernels.refresh(self.target, stream, batch.particles, ancestors, sizes, stage)
+        moved = chains.refresh(self.target, stream, batch.particles, ancestors, sizes, stage)
         values = self._values(moved.particles)
         if np.isnan(values).any():
             return Status.NOT_FINITE
@@ -182,10 +173,10 @@ class Ladder:
             self._learn(moved)
         return Status.OK
 
-    def _learn(self, moved: kernels.Moved) -> None:
+    def _learn(self, moved: chains.Moved) -> None:
         """Keep the pilot's moves for the other batches, and plan its next."""
         self._moves.append((np.asarray(moved.sizes), int(moved.moves)))
-        self._sizes = kernels.next_sizes(self.target, moved)
+        self._sizes = chains.next_sizes(self.target, moved)
         left = min(max(float(moved.correlation), 0.02), _STUCK)
         goal = _SMALL_BATCH_CORRELATION if self.first else _CORRELATION
         needed = int(moved.moves) * math.log(goal) / math.log(left)
@@ -243,114 +234,3 @@ class Ladder:
         values, log_z = self.rung(batch, k)[:2]
         log_weights = log_z[:, None] - self.steps[k].log(values)
         return values, log_weights - math.log(values.shape[1])
-
-
-class Tilts(Ladder):
-    """Exponential tilting."""
-
-    method, max_rungs, max_evaluations = "tilting", 200, 192
-    _OVERLAP = 0.7
-    _WINDOW = 5
-    _GROWTH = 0.2
-    """By how much one step may raise the variance of T before the tilt is bent."""
-    _PEAK = 2.5
-    """A bent tilt peaks at least this many of its own widths above its centre."""
-
-    def _choose(self, rung: Rung) -> Weight | None:
-        values, old = rung.values.ravel(), self.steps[-1]
-        if not np.isfinite(values).all():
-            return Weight(math.nan)
-        if not np.ptp(values):
-            return None
-        center, spread = _center_and_spread(values)
-        tamed = np.clip((values - center) / spread, -4, 4)
-        deviation = spread * tamed.std()
-        # A step moves the law by about 0.6 deviations, which adds 0.6·skewness to log Var T.
-        excess = np.clip(0.6 * _skewness(tamed) - self._GROWTH, -self._GROWTH, 0.5)
-        bend = max(old.bend + excess / deviation**2, 0.0)
-        goal = max(self._OVERLAP, (1 + np.mean(values == values.max())) / 2)
-        log_old, slope = old.log(values), old.slope(center)
-
-        def raised(log_rise: float) -> Weight:
-            tilt = slope + math.exp(log_rise) / deviation
-            with np.errstate(over="ignore"):
-                numbers = tilt, min(bend, (tilt / self._PEAK) ** 2), center
-                # The kernels must see the very numbers that the estimate is made with.
-                return Weight(*np.array(numbers, self.target.dtype).tolist())
-
-        def shortfall(log_rise: float) -> float:
-            log_gain = raised(log_rise).log(values) - log_old
-            return goal - math.exp(2 * log_sum(log_gain) - log_sum(2 * log_gain)) / values.size
-
-        return raised(first_nonnegative(shortfall, -0.5, 0.3, xtol=0.02, bounds=(-30, 30)))
-
-    def _climb(self, index: int, batch: _Batch) -> Status:
-        tilt, values = self.steps[len(batch.rungs)].tilt, batch.rungs[-1].values
-        if not (tilt < np.finfo(self.target.dtype).max and np.isfinite(values).all()):
-            return Status.NOT_MIXING
-        return super()._climb(index, batch)
-
-    def _log_gain(self, k: int, values: Array) -> Array:
-        return self.steps[k].log(values) - self.steps[k - 1].log(values)
-
-    def _sound(self, before: Array, after: Array) -> bool:
-        if not np.isfinite(after).all():
-            return False
-        spread, allowed = before.std(), 0.15 + 8 / math.sqrt(after.size)
-        steady = abs(after.mean() - before.mean()) <= allowed * spread and after.std() <= 2 * spread
-        return bool(steady or not spread)
-
-    def _care(self, standardized: Array) -> float:
-        # A particle that sticks in a long upper tail is copied at every rung. Runs then have rare
-        # huge estimates, and all the others fall short. A short upper tail is no safer: it crowds
-        # the particles that matter into a range of T too narrow to show whether they have moved.
-        skew = abs(_skewness(standardized)) - 2 * math.sqrt(6 / standardized.size)
-        return 1 + min(max(6 * skew, 0), 2.5)
-
-    def _anchor(self, k: int) -> tuple[float, float]:
-        values = self.rung(0, k).values
-        return self._anchored(k, float(np.quantile(values, 0.6, method="lower")))
-
-    def points(self, batch: int, k: int) -> tuple[Array, Array]:
-        # The last few rungs share each point by the balance heuristic. The first batch's Z fixes
-        # the shares, so that each run remains unbiased whatever its own Z.
-        if k == 0:
-            return self.own_points(batch, 0)
-        window = range(max(0, k - self._WINDOW + 1), k + 1)
-        rungs = [self.rung(batch, j) for j in window]
-        count = rungs[0].values.shape[1]
-        shared = np.array([log_sum(self.rung(0, j).log_z) for j in window])
-        values = np.hstack([rung.values for rung in rungs])
-        own = np.repeat(np.array([rung.log_z for rung in rungs]).T - shared, count, axis=1)
-        log_g = np.array([self.steps[j].log(values) for j in window])
-        mixture = log_sum(log_g - shared[:, None, None], axis=0)
-        return values, own - mixture - math.log(count)
-
-
-class Levels(Ladder):
-    """Multilevel splitting."""
-
-    method, max_rungs, max_evaluations = "splitting", 600, 128
-    _KEPT = 0.3
-
-    def _choose(self, rung: Rung) -> Weight | None:
-        values = np.sort(rung.values.ravel())
-        level = values[int((1 - self._KEPT) * len(values))]
-        # A level that nearly all particles tie with would be no progress: take the next above it.
-        if np.mean(values >= level) > 0.8:
-            higher = values[values > level]
-            if not len(higher) and values[0] == level:
-                return None
-            level = higher[0] if len(higher) else level
-        return Weight(floor=float(level))
-
-    def _log_gain(self, k: int, values: Array) -> Array:
-        return np.where(values >= self.steps[k].floor, 0.0, -np.inf)
-
-    def _anchor(self, k: int) -> tuple[float, float]:
-        last = k + 1 == len(self.steps)
-        return self._anchored(
-            k, float(self.rung(0, k).values.max()) if last else self.steps[k + 1].floor
-        )
-
-    points = Ladder.own_points

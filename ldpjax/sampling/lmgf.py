@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from ldpjax import checks
 from ldpjax.models import Model
 from ldpjax.results import Status
-from ldpjax.sampling import kernels, probes, ties
+from ldpjax.sampling import chains, kernels, probes, ties
 from ldpjax.sampling.noise import Seed, Stream, seed_of
 from ldpjax.sampling.runs import Array, log_sum
 from ldpjax.sampling.target import Statistic, Target, check_width
@@ -77,7 +77,7 @@ def _measure(target: Target, seed: Seed, first: Any, tilts: Array, steps: int) -
     for start in range(0, len(tilts), groups):
         part = tilts[start : start + groups]
         padded = np.resize(part, groups).astype(target.dtype)
-        found = kernels.chains(target, Stream.of(*seed, start), first, padded, steps)
+        found = chains.at_tilts(target, Stream.of(*seed, start), first, padded, steps)
         for tilt, values, accepted in zip(part, *map(np.asarray, found), strict=False):
             nodes.append(_node(tilt, values.astype(np.float64), float(accepted)))
     return nodes
@@ -90,7 +90,7 @@ def _node(tilt: float, values: Array, acceptance: float) -> _Node:
         return _Node._make([tilt, *[math.nan] * 6, acceptance, status])
     means, squares = values.mean(axis=1), ((values - values.mean()) ** 2).mean(axis=1)
     errors = [x.std(ddof=1) / math.sqrt(len(x)) for x in (means, squares)]
-    rhat, ess = map(float, kernels.diagnose((values - values.mean()) / (values.std() or 1.0)))
+    rhat, ess = map(float, chains.diagnose((values - values.mean()) / (values.std() or 1.0)))
     mixed = rhat < _MAX_RHAT and ess > _MIN_ESS and min(errors) > 0
     status = Status.OK if mixed else Status.NOT_MIXING
     return _Node(

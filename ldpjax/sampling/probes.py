@@ -13,19 +13,40 @@ truth. When it is far above the particles' estimate, the particles are wrong.
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
+from scipy.special import ndtri
 
 from ldpjax.sampling.kernels import finite
-from ldpjax.sampling.noise import Stream
+from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.target import Target, in_chunks
 
 _DIRECTIONS = 16
 _CLIMBS = 5
+_SOBOL_BITS = 48
+
+
+class Luck(NamedTuple):
+    """Standard normals of shape (count, size), and uniforms that choose each point's push."""
+
+    normal: Any
+    uniform: Any
+
+
+def even_luck(seed: Seed, size: int, dtype: Any, count: int, batches: range) -> Iterator[Luck]:
+    """Batches of one scrambled Sobol sequence, whose means converge faster than 1/√points."""
+    from scipy.stats import qmc
+
+    sequence = qmc.Sobol(size + 4, bits=_SOBOL_BITS, rng=generator(*seed))
+    for batch in range(batches.stop):
+        u = sequence.random(count) + 2.0 ** -(_SOBOL_BITS + 1)
+        if batch in batches:
+            yield Luck(ndtri(u[:, :size]).astype(dtype), u[:, size:].astype(dtype))
 
 
 def _unit(x: jax.Array) -> jax.Array:
@@ -52,12 +73,10 @@ def _directions(target: Target, stream: Stream, radius: Any, gradients: bool) ->
 
 
 def _pushed(
-    target: Target, stream: Stream, plain: jax.Array, radius: Any, directions: jax.Array
+    z: jax.Array, luck: jax.Array, plain: jax.Array, radius: Any, directions: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Points, and the log of a pushed point's density there over that of a standard normal."""
-    size, count = target.space.size, len(plain)
-    z = stream.normal(count, size, target.space.dtype)
-    luck = stream.uniform(count, 3, z.dtype, part=1)
+    size = z.shape[1]
     axis = jax.nn.one_hot(jnp.minimum(luck[:, 0] * size, size - 1).astype(int), size, dtype=z.dtype)
     climbed = directions[jnp.minimum(luck[:, 0] * _DIRECTIONS, _DIRECTIONS - 1).astype(int)]
     along = jnp.where(luck[:, 1:2] < 0.5, axis * jnp.sign(luck[:, 1:2] - 0.25), climbed)
@@ -89,21 +108,36 @@ def _shifted(
 
 @jax.jit(static_argnums=(4, 5))
 def probe(
-    target: Target, stream: Stream, radius: Any, share: Any, gradients: bool, count: int
+    target: Target,
+    stream: Stream,
+    radius: Any,
+    share: Any,
+    gradients: bool,
+    count: int,
+    given: Luck | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """One batch of values and log importance weights. That ``share`` of it is not pushed."""
+    """One batch of values and log importance weights. That ``share`` of it is not pushed.
+
+    Except for pixels, the numbers behind the points may be ``given`` in place of the stream's.
+    """
     space = target.space
     radius = jnp.asarray(radius, space.dtype)
     directions = (
         None if isinstance(space, Pixels) else _directions(target, stream, radius, gradients)
     )
 
-    def part(stream: Stream, plain: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def part(stream: Stream, batch: tuple[jax.Array, Luck | None]) -> tuple[jax.Array, jax.Array]:
+        plain, luck = batch
         if directions is None:
             z, log_ratio = _shifted(space, stream, plain, radius)  # type: ignore[arg-type]
         else:
-            z, log_ratio = _pushed(target, stream, plain, radius, directions)
+            z, uniform = luck or Luck(
+                stream.normal(len(plain), space.size, space.dtype),
+                stream.uniform(len(plain), 3, space.dtype, part=1),
+            )
+            z, log_ratio = _pushed(z, uniform, plain, radius, directions)
         log_mixture = jnp.logaddexp(jnp.log(share), jnp.log1p(-share) + log_ratio)
         return jax.vmap(target)(z), jax.vmap(space.excess)(z) - log_mixture
 
-    return in_chunks(target, part, stream, jnp.arange(count) < share * count)
+    place = jnp.arange(count) / count if given is None else given.uniform[:, 3]
+    return in_chunks(target, part, stream, (place < share, given))

@@ -18,11 +18,13 @@ import numpy as np
 from ldpjax import checks
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
 from ldpjax.sampling import kernels, probes, ties
-from ldpjax.sampling.ladders import Ladder, Levels, Tilts
+from ldpjax.sampling.ladders import Ladder
 from ldpjax.sampling.noise import Seed, Stream
 from ldpjax.sampling.runs import MAX_ERROR, MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
+from ldpjax.sampling.splitting import Levels
 from ldpjax.sampling.sums import Sums
 from ldpjax.sampling.target import MAX_WIDTH, Target, check_width, on_cpu
+from ldpjax.sampling.tilting import Tilts
 
 _MAX_VARIANCE = 1.2
 _SPLITTING_PROBES = 16

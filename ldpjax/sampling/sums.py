@@ -2,7 +2,7 @@
 
 Under a tilt the observations stay independent, so no chain in n dimensions is needed. The law of
 one score is a weighted point set: a randomly shifted quadrature rule for a scalar observation, and
-importance samples otherwise. Sums of n draws from the tilted set then give
+evenly spread importance samples otherwise. Sums of n draws from the tilted set then give
 
     P(T ≥ γ) = exp(n φ(t)) · E_t[exp(−n t T) · 1(T ≥ γ)]
 
@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +35,7 @@ _BINS, _GROUPS, _ATOMS = 2048, 128, 1024
 _MAX_RUNGS = 2000
 _MAX_EFFORT = 10
 _MIN_POINTS = 100
+_MAX_SOBOL = 256
 
 
 class _Points(NamedTuple):
@@ -104,7 +106,7 @@ class Sums:
         self._totals = functools.cache(self._bin)
         self._points = functools.cache(self._point_set)
         self._trials = functools.lru_cache(256)(self._draw)
-        scores, log_weights = self._observe(0, 0)
+        scores, log_weights = next(self._observe(0, range(1)))
         self.usable = bool(len(scores) and np.isfinite(scores).all() and np.ptp(scores) > 0)
         self.anchors: list[tuple[float, float]] = []
         self._tilts = [0.0]
@@ -126,26 +128,38 @@ class Sums:
             most = ties.NEGLIGIBLE * math.sqrt(variance / n)
             self.lattice = ties.Lattice(lattice.offset, span, min(lattice.slack, span / 100), most)
 
-    def _observe(self, run: int, batch: int) -> tuple[Array, Array]:
-        """Scores of single observations, and their log weights."""
+    def _nodes(self, run: int, batch: int) -> tuple[Any, Array]:
+        """A scalar observation's scores and log weights, by quadrature."""
         space = self.one.space
-        if not self._scalar:
-            stream = Stream.of(*self.seed, run, batch)
-            found = probes.probe(self.one, stream, _PROBE_RADIUS, 0.875, False, self._batch)
-            scores, log_weights = (np.asarray(x, np.float64) for x in found)
+        if isinstance(space, Pixels):
+            z = np.arange(_NODES) % 2.0
+            log_weights = -np.logaddexp(0, (1 - 2 * z) * space.log_odds.item())
         else:
-            if isinstance(space, Pixels):
-                z = np.arange(_NODES) % 2.0
-                log_weights = -np.logaddexp(0, (1 - 2 * z) * space.log_odds.item())
-            else:
-                shift = generator(*self.seed, run, batch).random()
-                v = ((np.arange(_NODES) + shift) * 2 / _NODES - 1) * math.asinh(_REACH)
-                z = np.sinh(v)
-                log_weights = np.log(np.cosh(v)) - z**2 / 2
-            scores = np.asarray(_scores(self.one, z[:, None].astype(space.dtype)), np.float64)
-        # A score may overflow where nothing that can be estimated would feel it.
-        kept = (log_weights > -np.inf) & (np.isfinite(scores) | (log_weights > -200))
-        return scores[kept], log_weights[kept]
+            shift = generator(*self.seed, run, batch).random()
+            v = ((np.arange(_NODES) + shift) * 2 / _NODES - 1) * math.asinh(_REACH)
+            z = np.sinh(v)
+            log_weights = np.log(np.cosh(v)) - z**2 / 2
+        return _scores(self.one, z[:, None].astype(space.dtype)), log_weights
+
+    def _samples(self, run: int, batches: range) -> Iterator[tuple[Any, Any]]:
+        """Any other observation's, by importance sampling."""
+        space = self.one.space
+        even = space.size <= _MAX_SOBOL and not isinstance(space, Pixels)
+        lucks = probes.even_luck((*self.seed, run), space.size, space.dtype, self._batch, batches)
+        for batch in batches:
+            # Along one sequence the directions must stay, or its points would not cancel.
+            stream = Stream.of(*self.seed, run, 0 if even else batch)
+            luck = next(lucks) if even else None
+            yield probes.probe(self.one, stream, _PROBE_RADIUS, 0.875, False, self._batch, luck)
+
+    def _observe(self, run: int, batches: range) -> Iterator[tuple[Array, Array]]:
+        """Scores of single observations, and their log weights, a batch at a time."""
+        nodes = (self._nodes(run, batch) for batch in batches)
+        for found in nodes if self._scalar else self._samples(run, batches):
+            scores, log_weights = (np.asarray(x, np.float64) for x in found)
+            # A score may overflow where nothing that can be estimated would feel it.
+            kept = (log_weights > -np.inf) & (np.isfinite(scores) | (log_weights > -200))
+            yield scores[kept], log_weights[kept]
 
     def _bin(self, run: int, effort: int) -> Array:
         """The totals of a run's first 2^effort batches. A score on an edge has a bin to itself."""
@@ -153,8 +167,7 @@ class Sums:
             totals = np.zeros((2, 2 * len(self._edges) + 1))
         else:
             totals = self._totals(run, effort - 1).copy()
-        for batch in range(2**effort // 2, 2**effort):
-            scores, log_weights = self._observe(run, batch)
+        for scores, log_weights in self._observe(run, range(2**effort // 2, 2**effort)):
             bins = np.searchsorted(self._edges, scores)
             bins = 2 * bins + (self._edges.take(bins, mode="clip") == scores)
             totals += _binned(bins, scores - self.center, log_weights, totals.shape[1])
@@ -163,7 +176,7 @@ class Sums:
     def _point_set(self, run: int, effort: int) -> _Points | None:
         """A run's centred scores, in order; None unless all are finite."""
         if self._scalar:
-            batches = [self._observe(run, batch) for batch in range(2 ** min(effort, 4))]
+            batches = self._observe(run, range(2 ** min(effort, 4)))
             scores, log_weights = (np.concatenate(parts) for parts in zip(*batches, strict=True))
             distinct, bins = np.unique(scores, return_inverse=True)
             totals = _binned(bins, scores - self.center, log_weights, len(distinct))

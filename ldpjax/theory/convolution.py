@@ -14,7 +14,7 @@ in it is compiled.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,11 @@ class SumTail(NamedTuple):
 
     log_p: float
     influence: Floats
+
+
+def dot(a: Floats, b: Floats) -> Any:
+    """``a @ b`` for a long b. BLAS would start threads, and stall if a core is busy."""
+    return np.einsum("...i,i", a, b)
 
 
 def tilt_by(x: Floats, weights: Floats, t: float) -> Tilted:

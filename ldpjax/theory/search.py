@@ -43,7 +43,7 @@ def first_nonnegative(
         return 0.0 if 0 <= seen[x] < ftol else seen[x] - ftol / 2 or math.ulp(0.0)
 
     here = min(max(start, bounds[0]), bounds[1])
-    for _ in range(_EXPANSIONS):
+    for expansion in range(_EXPANSIONS):
         if gap(here) == 0:
             break
         there = min(max(here - math.copysign(step, gap(here)), bounds[0]), bounds[1])
@@ -52,5 +52,8 @@ def first_nonnegative(
             break
         if there in bounds:
             break
-        here, step = there, 4 * step
+        # At first, aim a little past where the secant crosses. After that, only growth is safe.
+        gain = abs(gap(here)) - abs(gap(there))
+        aimed = 1.3 * abs(gap(there)) / gain if gain > 0 and expansion < 2 else 4.0
+        here, step = there, max(min(aimed, 4.0) * step, xtol, whole)
     return min((x for x, value in seen.items() if value >= 0), default=math.nan)

@@ -9,7 +9,7 @@ from scipy import stats
 import ldpjax as ldp
 from ldpjax import Status
 from ldpjax.models import IID, Normal
-from ldpjax.sampling import kernels
+from ldpjax.sampling import chains
 
 KEY = jax.random.key(0)
 
@@ -67,10 +67,10 @@ def test_an_image_detector_compiles_once_for_every_target_size():
     images = lit_pixels(sizes=[16, 64])
     exact = stats.binom.logsf(23, 64, 0.1)
     assert images.false_alarm(16, 24 / 16).log_p == pytest.approx(exact, abs=0.35)
-    compiled = kernels.refresh._cache_size()
+    compiled = chains.refresh._cache_size()
     exact = stats.binom.logcdf(23, 64, 0.7)
     assert images.miss(64, 24 / 64).log_p == pytest.approx(exact, abs=0.35)
-    assert kernels.refresh._cache_size() == compiled
+    assert chains.refresh._cache_size() == compiled
     # 23 lit pixels have a tail of 2.7e-8, and 24 of 5.1e-9.
     assert 23 < 64 * images.threshold(64, 1e-8) <= 24
 
@@ -99,6 +99,15 @@ def test_a_statistic_that_is_never_a_number():
     assert broken.required_n(1e-3, 1e-3).status == Status.NOT_FINITE
     with pytest.raises(ValueError, match="not finite in any draw"):
         broken.summary()
+
+
+def test_a_statistic_that_is_sometimes_infinite_has_a_threshold():
+    def statistic(x, n):
+        return jnp.where(x[0] < -1.5, -jnp.inf, x[1])
+
+    a = ldp.analyze_model(KEY, statistic, *[lambda n: Normal(0.0, 1.0, 2)] * 2)
+    exact = stats.norm.isf(1e-4 / stats.norm.sf(-1.5))
+    assert a.threshold(1, 1e-4) == pytest.approx(exact + 0.05, abs=0.1)
 
 
 def test_draws_too_large_for_chains_are_a_status():

@@ -198,6 +198,7 @@ def test_a_round_lowers_for_accelerators(monkeypatch):
         ({"x0": np.zeros((9, 2))}, "same shape"),
         ({"x0": np.zeros((9, 2)), "x1": np.ones((9, 2))}, "expects rows of shape"),
         ({"objective": "hinge"}, "objective must be one of"),
+        ({"objective": lambda s0, s1: s0 - s1}, "one number"),
         ({"detector": jnp.sum}, "no weights"),
         ({"steps": 0}, "steps must be"),
         ({"validation": 1.0}, "validation is a share"),

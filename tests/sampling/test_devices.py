@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from ldpjax.models import Bernoulli, Laplace
-from ldpjax.sampling import kernels, monte_carlo, probes
+from ldpjax.sampling import chains, kernels, monte_carlo, probes
 from ldpjax.sampling import target as targets
 from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.weights import Weight
 
 PROGRAM = """
 import jax, jax.numpy as jnp, ldpjax as ldp
-from ldpjax.sampling import kernels, noise, target
+from ldpjax.sampling import chains, kernels, noise, target
 
 key, model = jax.random.key(0), ldp.models.Normal(0.0, 1.0, 4)
 first = kernels.draw(target.Target(jnp.mean, model), noise.Stream.of(0), 4096, True)
@@ -52,14 +52,14 @@ def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypat
     monkeypatch.setattr(targets, "on_cpu", lambda: False)
     target, stream = targets.Target(lambda x: jnp.tanh(x).mean(), model), Stream.of(0)
     ones = np.ones(4, np.float32)
-    stage = kernels.Stage(Weight(*ones), *ones[:2], *np.ones(2, np.int32), np.True_)
+    stage = chains.Stage(Weight(*ones), *ones[:2], *np.ones(2, np.int32), np.True_)
 
     def everything():
         first = kernels.draw.__wrapped__(target, stream, target.batch, gradients)
-        moved = kernels.refresh(target, stream, first, jnp.arange(target.batch), jnp.ones(2), stage)
+        moved = chains.refresh(target, stream, first, jnp.arange(target.batch), jnp.ones(2), stage)
         return (
             moved.particles.value,
-            kernels.chains(target, stream, first, jnp.ones(16), 32),
+            chains.at_tilts(target, stream, first, jnp.ones(16), 32),
             probes.probe(target, stream, 8.0, 0.0, gradients, target.batch),
             monte_carlo.count(target, stream, 1000, None, jnp.zeros((1, 32))),
         )

@@ -10,7 +10,7 @@ import ldpjax as ldp
 from experiments import sampling_accuracy
 from ldpjax import Status
 from ldpjax.models import IID, Bernoulli, Normal, Simulator
-from ldpjax.sampling import kernels, probes
+from ldpjax.sampling import chains, kernels, probes
 
 KEY = jax.random.key(0)
 CASES = sampling_accuracy.cases()
@@ -169,12 +169,19 @@ def test_the_shortcut_for_vector_observations():
     assert found.method == "tilting one observation"
 
 
+def test_the_shortcut_for_very_many_vector_observations_within_a_small_budget():
+    n, energy = 10**5, CASES["energy, shortcut"].statistic
+    threshold = stats.chi2.isf(1e-9, 2 * n) / n
+    found = ldp.tilted_tail(KEY, energy, IID(Normal(0, 1, 2), n), threshold, budget=100)
+    close(found, math.log(1e-9))
+
+
 def test_chains_that_cannot_move_are_a_status(monkeypatch):
     def frozen(target, stream, particles, ancestors, sizes, stage):
         copies = jax.tree.map(lambda x: np.asarray(x)[ancestors], particles)
-        return kernels.Moved(copies, sizes, 1, 1, 1.0)
+        return chains.Moved(copies, sizes, 1, 1, 1.0)
 
-    monkeypatch.setattr(kernels, "refresh", frozen)
+    monkeypatch.setattr(chains, "refresh", frozen)
     found = ldp.tilted_tail(KEY, two_ways(), MODEL, 6.0)
     assert found.status == Status.NOT_MIXING
     assert found.log_upper > LOG_Q(6)
@@ -215,7 +222,7 @@ def test_no_threshold_holds_less_than_the_top_atom():
 
 
 def test_new_numbers_compile_nothing_and_are_not_stale():
-    compiled = kernels.draw, kernels.refresh, probes.probe
+    compiled = kernels.draw, chains.refresh, probes.probe
     ldp.tilted_tail(KEY, two_ways(), MODEL, 4.0)
     before = [fn._cache_size() for fn in compiled]
     found = ldp.tilted_tail(KEY, two_ways(first=3.0), Normal(0.5, 2.0, 8), -27.0, "lower", 0.07)
