@@ -75,7 +75,10 @@ _EXPLANATIONS = {
     Status.NO_EVENTS: ("no events seen", "run more trials, or check that it can be reached"),
     Status.BUDGET_EXHAUSTED: ("budget exhausted", "raise the budget or the relative error"),
     Status.NOT_MIXING: ("chains did not mix", "run longer chains, or reparametrize the model"),
-    Status.NOT_FINITE: ("the statistic was not a number", "make the statistic finite everywhere"),
+    Status.NOT_FINITE: (
+        "the statistic was NaN or overflowed",
+        "make the statistic finite everywhere",
+    ),
     Status.NO_EXPONENT: ("the error does not fall exponentially", "read the error at each n"),
 }
 _BY_VALUE = np.array(list(Status), dtype=object)

@@ -37,7 +37,14 @@ class Exponent(NamedTuple):
     @classmethod
     def of(cls, verdict: Verdict, threshold: float) -> Exponent:
         value, lower, upper = verdict[:3] if verdict.status == Status.OK else (math.nan,) * 3
-        return cls(value, lower, upper, verdict.status, verdict.plugin, threshold)
+        return cls(
+            float(value),
+            float(lower),
+            float(upper),
+            verdict.status,
+            float(verdict.plugin),
+            float(threshold),
+        )
 
 
 def _concentrates(source: Source) -> bool:

@@ -141,6 +141,7 @@ def findings(
     if isinstance(a, ScoreAnalysis):
         found |= {
             "clip": a.clip,
+            "log_odds": a.log_odds,
             "dependent": a.is_dependent,
             **_alternatives(a, alpha, beta, required),
         }

@@ -104,7 +104,7 @@ class ScoreAnalysis(Analysis):
 
     def __init__(self, classes: Sequence[Parts], settings: _Settings) -> None:
         self._classes, self._settings = classes, settings
-        self.clip = settings.clip
+        self.clip, self.log_odds = settings.clip, settings.log_odds
         self.members = [self._members(parts) for parts in classes]
         h0, h1 = (m[None] if None in m else Grouped(m) for m in self.members)  # type: ignore[arg-type]
         self.sources: tuple[ScoreSource, ScoreSource] = (h0, h1)
@@ -130,7 +130,7 @@ class ScoreAnalysis(Analysis):
 
     def _assumptions(self) -> list[str]:
         notes = ["The detector will meet scores like these, which were not used to train it."]
-        if self._settings.log_odds:
+        if self.log_odds:
             notes.append(
                 "T is the mean of the scores' log-odds; thresholds and clips are in log-odds."
             )
@@ -208,13 +208,13 @@ class ScoreAnalysis(Analysis):
             return None
         decimals = 2 - math.floor(math.log10(ends[1] - ends[0]))
         low, high = sorted(round(float(self.sign * end), decimals) + 0.0 for end in ends)
-        if self._settings.log_odds and low >= 0 and high <= 1:
+        if self.log_odds and low >= 0 and high <= 1:
             return float(expit(low)), float(expit(high))  # Or it would be read as probabilities.
         return low, high
 
     def clipped(self, clip: Sequence[float]) -> ScoreAnalysis:
         """The analysis of the detector that clips each score to (low, high) first."""
-        ends = _clip_range(clip, self._settings.log_odds)
+        ends = _clip_range(clip, self.log_odds)
         return ScoreAnalysis(self._classes, self._settings._replace(clip=ends))
 
 

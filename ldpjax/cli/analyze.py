@@ -109,8 +109,13 @@ def analyze(
         log_odds=log_odds,
         clip=clip,
     )
+    column = f" (column {score})" if score else ""
+    null, alternative = table.names
     analysis.notes = (
-        f"H0 is {table.names[0]}, and H1 is {table.names[1]}.",
+        f"H0's scores are from {null}{column}, and H1's from {alternative}."
+        if len(files) == 2
+        else f"The scores are from {files[0]}{column}, in which {null!r} marks H0 and "
+        f"{alternative!r} marks H1.",
         *table.notes,
         *analysis.notes,
     )

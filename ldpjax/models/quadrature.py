@@ -59,7 +59,7 @@ def _standard(shape: tuple[int, ...], reach: ArrayLike) -> tuple[_Grid, jax.Arra
     if size not in _NODES:
         raise ValueError(
             f"quadrature takes at most {MAX_DIMENSIONS} dimensions, and this model has {size}: "
-            "sample it and use characterize"
+            "use draws of it, as efficiency does when it is given a key"
         )
     nodes = _NODES[size]
     step = 2 * jnp.arcsinh(reach) / nodes

@@ -63,7 +63,10 @@ def headline(found: Findings) -> str:
     if found["required_n"] is None:
         reason = Status[found["status"]].reason
         return f"These data support no number of observations that keeps {targets} ({reason})."
-    statistic = "their mean score" if found["averages_scores"] else "the statistic"
+    statistic = "the statistic"
+    if found["averages_scores"]:
+        term = "log-odds" if found["log_odds"] else "score"
+        statistic = f"their mean clipped {term}" if found["clip"] else f"their mean {term}"
     return (
         f"Combine {_observations(found['required_n'])} and decide H1 when {statistic} is "
         f"{_rule(found, found)}: that keeps {targets}, each at {found['confidence']:.0%} "
@@ -111,7 +114,8 @@ def next_steps(found: Findings) -> list[str]:
             for name, count in short[-1]["scores_needed"].items()
         )
         steps.append(f"To test these targets at n = {short[-1]['n']:,} would take about {counts}.")
-    statuses = {Status[row[e]["status"]] for row in found["curve"] for e in ("false_alarm", "miss")}
+    shown = [row for row in found["curve"] if row["threshold"] is not None]
+    statuses = {Status[row[e]["status"]] for row in shown for e in ("false_alarm", "miss")}
     steps += [
         f"Where a bound says “{status.reason}”: {status.remedy}."
         for status in sorted(statuses - {Status.OK, Status.NO_THRESHOLD})

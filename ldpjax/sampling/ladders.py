@@ -206,6 +206,11 @@ class Ladder:
         shares = (np.exp(log_z - log_sum(log_z, axis=1)[:, None]) * drift).sum(axis=0)
         return float(shares.sum()), float(shares.std(ddof=1) * math.sqrt(len(shares)))
 
+    def log_infinite(self, batches: int, k: int) -> float:
+        """The log of the runs' summed estimates of P(T = ∞)."""
+        points = (self.own_points(self.first + i, k) for i in range(batches))
+        return float(log_sum(np.concatenate([weights[t == np.inf] for t, weights in points])))
+
     def explore(self, level: float, log_p: float, budget: float) -> tuple[int, Status]:
         """Climb until a rung answers that level or that probability.
 

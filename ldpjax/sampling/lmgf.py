@@ -160,9 +160,9 @@ def _complete(target: Target, seed: Seed, gradients: bool, tilts: Array, fit: An
     radius = math.sqrt(2 * max(0.0, np.max(tilts * slope - log_z))) + 8
     complete = np.ones(len(tilts), bool)
     for index, sign in enumerate((1, -1) * 2):
-        found = probes.probe(
-            target.signed(sign), Stream.of(*seed, index), radius, 0.0, gradients, target.batch
-        )
+        level = float(np.max(sign * slope)) if gradients else None
+        stream = Stream.of(*seed, index)
+        found = probes.probe(target.signed(sign), stream, radius, 0.0, target.batch, level)
         values, log_weights = (np.asarray(x, np.float64) for x in found)
         with np.errstate(invalid="ignore"):
             terms = np.outer(tilts, sign * values) + log_weights - math.log(len(values))

@@ -6,7 +6,8 @@ trace in them: all runs agree on the same wrong number.
 
 Probes start far out instead. Each is a draw from the model with one direction pushed out, evenly
 up to a radius. The direction is one coordinate, or one found by climbing the gradient from a remote
-point. Their importance weights are exact, so their estimate, however noisy, is rarely far above the
+point, or a detour: one coordinate pushed out, as opens a rare gate, and the gradient from there.
+Their importance weights are exact, so their estimate, however noisy, is rarely far above the
 truth. When it is far above the particles' estimate, the particles are wrong.
 """
 
@@ -28,6 +29,7 @@ from ldpjax.sampling.target import Target, in_chunks
 
 _DIRECTIONS = 16
 _CLIMBS = 5
+_DETOURS = 8
 _SOBOL_BITS = 48
 
 
@@ -72,14 +74,40 @@ def _directions(target: Target, stream: Stream, radius: Any, gradients: bool) ->
     return jnp.concatenate([found, together, -together])
 
 
+def _detours(target: Target, stream: Stream, radius: Any, level: Any, count: int) -> jax.Array:
+    """For each of a few lengths of push, the direction of the detour that is nearest the level."""
+    size, dtype = target.space.size, target.space.dtype
+
+    def part(stream: Stream, lengths: jax.Array) -> tuple[jax.Array, jax.Array]:
+        axis = _axes(stream.uniform(len(lengths), 2, dtype, part=3), size)
+        rest = stream.normal(len(lengths), size, dtype, part=4) * (axis == 0)
+        values, slopes = jax.vmap(jax.value_and_grad(target))(rest + lengths[:, None] * axis)
+        slopes = finite(slopes) * (axis == 0)
+        way = _unit(slopes)
+        further = (level - values) / jnp.sum(slopes * way, axis=1) + jnp.sum(rest * way, axis=1)
+        further = jnp.where(jnp.isnan(further), jnp.inf, further).astype(dtype)
+        return further, lengths[:, None] * axis + jnp.clip(further, 0, radius)[:, None] * way
+
+    lengths = radius * jnp.linspace(0.25, 0.9, _DETOURS, dtype=dtype)
+    further, points = in_chunks(target, part, stream, jnp.tile(lengths, count // _DETOURS))
+    best = further.reshape(-1, _DETOURS).argmin(axis=0) * _DETOURS + jnp.arange(_DETOURS)
+    return _unit(points[best])
+
+
+def _axes(luck: jax.Array, size: int) -> jax.Array:
+    """Signed coordinate axes, each chosen by two uniforms."""
+    index = jnp.minimum(luck[:, 0] * size, size - 1).astype(int)
+    return jax.nn.one_hot(index, size, dtype=luck.dtype) * jnp.where(luck[:, 1:2] < 0.5, -1, 1)
+
+
 def _pushed(
     z: jax.Array, luck: jax.Array, plain: jax.Array, radius: Any, directions: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Points, and the log of a pushed point's density there over that of a standard normal."""
-    size = z.shape[1]
-    axis = jax.nn.one_hot(jnp.minimum(luck[:, 0] * size, size - 1).astype(int), size, dtype=z.dtype)
-    climbed = directions[jnp.minimum(luck[:, 0] * _DIRECTIONS, _DIRECTIONS - 1).astype(int)]
-    along = jnp.where(luck[:, 1:2] < 0.5, axis * jnp.sign(luck[:, 1:2] - 0.25), climbed)
+    size, choices = z.shape[1], len(directions)
+    axis = _axes(luck[:, :2] * jnp.array([1, 2], luck.dtype), size)
+    climbed = directions[jnp.minimum(luck[:, 0] * choices, choices - 1).astype(int)]
+    along = jnp.where(luck[:, 1:2] < 0.5, axis, climbed)
     push = luck[:, 2] * radius - jnp.sum(z * along, axis=1)
     z += jnp.where(plain, 0, push)[:, None] * along
 
@@ -88,7 +116,7 @@ def _pushed(
         return total + jnp.log(math.sqrt(2 * math.pi) / (2 * choices * radius))
 
     reach = jnp.dot(z, directions.T, precision="highest")
-    return z, jnp.logaddexp(log_ratio(jnp.abs(z), 2 * size), log_ratio(reach, _DIRECTIONS))
+    return z, jnp.logaddexp(log_ratio(jnp.abs(z), 2 * size), log_ratio(reach, choices))
 
 
 def _shifted(
@@ -106,25 +134,28 @@ def _shifted(
     return z, logsumexp(log_ratios, axis=1) - math.log(_DIRECTIONS)
 
 
-@jax.jit(static_argnums=(4, 5))
+@jax.jit(static_argnums=4)
 def probe(
     target: Target,
     stream: Stream,
     radius: Any,
     share: Any,
-    gradients: bool,
     count: int,
+    level: Any = None,
     given: Luck | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """One batch of values and log importance weights. That ``share`` of it is not pushed.
 
-    Except for pixels, the numbers behind the points may be ``given`` in place of the stream's.
+    With a ``level`` of T to aim for, gradients choose directions. Except for pixels, the numbers
+    behind the points may be ``given`` in place of the stream's.
     """
     space = target.space
     radius = jnp.asarray(radius, space.dtype)
-    directions = (
-        None if isinstance(space, Pixels) else _directions(target, stream, radius, gradients)
-    )
+    directions = None
+    if not isinstance(space, Pixels):
+        directions = _directions(target, stream, radius, level is not None)
+        if level is not None:
+            directions = jnp.vstack([directions, _detours(target, stream, radius, level, count)])
 
     def part(stream: Stream, batch: tuple[jax.Array, Luck | None]) -> tuple[jax.Array, jax.Array]:
         plain, luck = batch

@@ -17,7 +17,7 @@ import numpy as np
 
 from ldpjax import checks
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
-from ldpjax.sampling import kernels, probes, ties
+from ldpjax.sampling import kernels, ties
 from ldpjax.sampling.ladders import Ladder
 from ldpjax.sampling.noise import Seed, Stream
 from ldpjax.sampling.runs import MAX_ERROR, MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
@@ -25,11 +25,10 @@ from ldpjax.sampling.splitting import Levels
 from ldpjax.sampling.sums import Sums
 from ldpjax.sampling.target import MAX_WIDTH, Target, check_width, on_cpu
 from ldpjax.sampling.tilting import Tilts
+from ldpjax.sampling.witness import Witness
 
 _MAX_VARIANCE = 1.2
-_SPLITTING_PROBES = 16
 _SAMPLE_BATCHES = 16
-_TRIMMED = 4
 _SMALL_ENOUGH = math.log(1e-100)
 _SCATTERED = Status.TOO_FEW_SAMPLES
 """Runs that disagree, which longer runs may cure. It leaves this module as NOT_MIXING."""
@@ -77,11 +76,14 @@ class Sampler:
         if self.sums is None:
             check_width(target)
         self._ladder: Callable[..., Ladder] = functools.cache(self._build)
-        self._probes = functools.cache(self._probe)
 
     @functools.cached_property
     def _first(self) -> kernels.Particles:
         return kernels.first_draw(self.target, Stream.of(*self.seed, 1), self.target.batch)
+
+    @functools.cached_property
+    def _witness(self) -> Witness:
+        return Witness(self.target, (*self.seed, 2), self._first.gradient is not None)
 
     @functools.cached_property
     def draws(self) -> Array:
@@ -128,57 +130,12 @@ class Sampler:
         tilting = [] if self._first.gradient is None else [(Tilts, many, 1), (Tilts, 2, 2)]
         return [*tilting, (Levels, MIN_RUNS, 1), (Levels, 1, 1), (Levels, 1, 3)]
 
-    def _probe(self, radius: float, batches: int) -> tuple[Array, Array]:
-        gradients = self._first.gradient is not None
-        found = [
-            probes.probe(
-                self.target,
-                Stream.of(*self.seed, 2, index),
-                radius,
-                0.0,
-                gradients,
-                self.target.batch,
-            )
-            for index in range(batches)
-        ]
-        values, log_weights = np.hstack([np.array(pair, np.float64) for pair in found])
-        kept = ~np.isnan(values) & np.isfinite(log_weights)
-        return values[kept], log_weights[kept] - math.log(len(kept))
-
-    def _probes_for(self, ladder: Ladder, k: int) -> tuple[Array, Array]:
-        deviate = math.sqrt(np.clip(-2 * ladder.anchors[k][1], 0, 1e4))
-        radius = 2.0 * math.ceil(deviate / 2 + 0.75)
-        return self._probes(radius, 1 if isinstance(ladder, Tilts) else _SPLITTING_PROBES)
-
-    def _diverges(self, ladder: Ladder, k: int) -> bool:
-        """Whether probes show far more tilted mass than the ladder has: a second mode, or Z = ∞."""
-        if not k or not isinstance(ladder, Tilts):
-            return False
-        values, log_weights = self._probes_for(ladder, k)
-        log_z = log_sum(ladder.rung(0, k).log_z) - math.log(ladder.runs)
-        # A bent tilt has a finite Z under any tail, so its tangent is tested in its place.
-        weight, level = ladder.steps[k], np.array(ladder.anchors[k][0])
-        straight = weight.log(level) + weight.slope(level) * (values - level)
-        # By Markov's inequality, sound ladders fail this less than once in a thousand times.
-        return bool(log_sum(log_weights + straight) > log_z + 7)
-
-    def _missed(self, ladder: Ladder, k: int, levels: Array, found: Summary) -> Any:
-        """The levels at which probes show more probability than the runs allow."""
-        if not k:
-            return np.zeros(len(levels), bool)
-        values, log_weights = self._probes_for(ladder, k)
-        allowed = found.log_p + found.margin(CONFIDENCE) + math.log(1.5)
-        missed = log_tails(values[None], log_weights[None], levels)[0] > allowed
-        for i in np.flatnonzero(missed):
-            missed[i] = log_sum(np.sort(log_weights[values >= levels[i]])[:-_TRIMMED]) > allowed[i]
-        return missed
-
     def _run(
         self, ladder: Ladder, k: int, levels: Array, budget: float
     ) -> tuple[Summary, Any, float]:
         """Add batches until each rising level is settled: estimates, statuses and the cost."""
         result, status = Summary.unknown(len(levels)), np.full(len(levels), Status.BUDGET_EXHAUSTED)
-        if self._diverges(ladder, k):
+        if self._witness.diverges(ladder, k):
             return result, np.full(len(levels), _MISSED), ladder.rung(0, k).spent
         estimates: list[Array] = []
         pending, spent = np.ones(len(levels), bool), ladder.first * ladder.rung(0, k).spent
@@ -207,21 +164,29 @@ class Sampler:
             if lag > max(4 * error, self.error / 2):
                 status[np.isin(status, [Status.OK, Status.BUDGET_EXHAUSTED])] = _SCATTERED
         standing = np.isin(status, [Status.OK, Status.BUDGET_EXHAUSTED])
-        status[standing & self._missed(ladder, k, levels, result)] = _MISSED
+        status[standing & self._witness.short(ladder, k, levels, result)] = _SCATTERED
+        status[standing & self._witness.missed(ladder, k, levels, result)] = _MISSED
+        if estimates and np.max(np.asarray(self._first.value)) < np.inf:
+            # An infinite T that is too rare for a plain sample to show is most likely an overflow.
+            least = log_sum(np.vstack(estimates), axis=0) + math.log(self.error / 4)
+            carried = ladder.log_infinite(len(estimates), k) > least
+            status[carried & np.isfinite(levels)] = Status.NOT_FINITE
         return result, status, spent
 
     def _bound(self, ladder: Ladder, rungs: int, confidence: float) -> float:
         """The upper limit at the highest of the first batch's anchors that can be trusted."""
-        k, stride = rungs - 1, 1
-        while k >= 0 and ladder.runs >= MIN_RUNS:
+        bound, trusted, failed = 0.0, -1, rungs
+        while failed - trusted > 1 and ladder.runs >= MIN_RUNS:
+            k = failed - 1 if failed == rungs else (trusted + failed) // 2
             level = np.array(ladder.anchors[k][:1])
             found, status, _ = self._run(ladder, k, level, 0.0)
             if status[0] in (Status.OK, Status.BUDGET_EXHAUSTED):
-                values, log_weights = self._probes_for(ladder, k)
-                seen = log_sum(log_weights[values >= level])
-                return float(np.logaddexp(found.log_p + found.margin(confidence), seen)[0])
-            k, stride = k - stride, 2 * stride
-        return 0.0
+                seen = self._witness.tails(ladder, k, level)[0]
+                limit = np.logaddexp(found.log_p + found.margin(confidence), seen)
+                bound, trusted = float(np.fmin(limit[0], bound)), k
+            else:
+                failed = k
+        return bound
 
     def _pilot_budget(self, ladder: Ladder, left: float) -> float:
         return left if isinstance(ladder, Tilts) and ladder.runs >= MIN_RUNS else left / MIN_RUNS
@@ -248,6 +213,9 @@ class Sampler:
             status[chosen] = stop or Status.NOT_MIXING
             for k, group in _groups(rung_of, chosen):
                 if k == rungs:
+                    if k and stop == Status.NO_EVENTS:
+                        seen = self._witness.tails(ladder, k - 1, levels[group])[0] > -np.inf
+                        status[group[seen]] = _MISSED
                     left[group] -= ladder.rung(0, k - 1).spent if k else 0
                     continue
                 found, status[group], spent = self._run(ladder, k, levels[group], left[group].min())
@@ -319,7 +287,7 @@ class Sampler:
                 continue
             ladder = self._ladder(kind, runs, patience)
             rungs, stop = ladder.explore(math.inf, goal, self._pilot_budget(ladder, self.budget))
-            if rungs and not self._diverges(ladder, rungs - 1):
+            if rungs and not self._witness.diverges(ladder, rungs - 1):
                 anchors = ladder.anchors[:rungs]
                 if stop != Status.NOT_MIXING:
                     break

@@ -27,6 +27,7 @@ class Tilts(Ladder):
     method, max_rungs, max_evaluations = "tilting", 200, 192
     _OVERLAP = 0.7
     _WINDOW = 5
+    _STALL = 8
     _GROWTH = 0.2
     """By how much one step may raise the variance of T before the tilt is bent."""
     _PEAK = 2.5
@@ -38,13 +39,18 @@ class Tilts(Ladder):
             return Weight(math.nan)
         if not np.ptp(values):
             return None
+        at_top = np.mean(values == values.max())
+        # Under a tail heavier than exponential, a bent tilt stops gaining ground.
+        gained = [log_p for _, log_p in self.anchors[-self._STALL :]]
+        if old.bend and len(gained) == self._STALL and gained[0] - gained[-1] < 2:
+            return Weight(math.nan)
         center, spread = center_and_spread(values)
         tamed = np.clip((values - center) / spread, -4, 4)
         deviation = spread * tamed.std()
         # A step moves the law by about 0.6 deviations, which adds 0.6·skewness to log Var T.
         excess = np.clip(0.6 * _skewness(tamed) - self._GROWTH, -self._GROWTH, 0.5)
         bend = max(old.bend + excess / deviation**2, 0.0)
-        goal = max(self._OVERLAP, (1 + np.mean(values == values.max())) / 2)
+        goal = max(self._OVERLAP, (1 + at_top) / 2)
         log_old, slope = old.log(values), old.slope(center)
 
         def raised(log_rise: float) -> Weight:

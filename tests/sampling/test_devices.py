@@ -60,7 +60,7 @@ def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypat
         return (
             moved.particles.value,
             chains.at_tilts(target, stream, first, jnp.ones(16), 32),
-            probes.probe(target, stream, 8.0, 0.0, gradients, target.batch),
+            probes.probe(target, stream, 8.0, 0.0, target.batch, 1.0 if gradients else None),
             monte_carlo.count(target, stream, 1000, None, jnp.zeros((1, 32))),
         )
 

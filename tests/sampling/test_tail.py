@@ -108,6 +108,29 @@ def test_a_mode_that_particles_miss_is_a_status_with_a_true_bound():
     assert exact[1] < found.log_upper[1] < -10
 
 
+def test_impulses_too_rare_for_particles_are_found_by_a_detour():
+    chance, threshold, impulses = 1e-7, 34.6, np.arange(17)
+    gate = stats.norm.isf(chance)
+    noise = Simulator(lambda z: z[0] * jnp.where(z[1] > gate, 10.0, 1.0), (2, 16))
+    given = LOG_Q(threshold / np.sqrt(16 + 99 * impulses))
+    exact = special.logsumexp(stats.binom.logpmf(impulses, 16, chance) + given)
+    found = ldp.tilted_tail(KEY, jnp.sum, noise, threshold, budget=5e6)
+    assert found.log_lower < exact < found.log_upper < -10
+
+
+def test_a_tail_too_heavy_for_a_bent_tilt_moves_to_splitting():
+    close(ldp.tilted_tail(KEY, two_ways(power=1.001), MODEL, math.exp(7 * 1.001)), LOG_Q(7))
+
+
+def test_an_overflow_is_a_status_where_it_would_carry_the_estimate():
+    def statistic(x):
+        return jnp.where(x[0] > 5.4, jnp.inf, x[0])
+
+    found = ldp.tilted_tail(KEY, statistic, MODEL, [4.0, 7.0])
+    close(found[0], LOG_Q(4))
+    assert found.status[1] == Status.NOT_FINITE
+
+
 def test_a_nan_on_the_way_spoils_only_the_thresholds_beyond_it():
     found = ldp.tilted_tail(KEY, two_ways(hole=-6.5), MODEL, [-1.0, -8.0], "lower")
     close(found[0], LOG_Q(1))
