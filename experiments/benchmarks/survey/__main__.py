@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import re
 import resource
 import subprocess
@@ -18,7 +19,7 @@ from typing import Any
 
 from experiments.benchmarks.survey.tasks import TASKS
 
-_PATIENCE = 10.0
+_PATIENCE = 20.0
 """A call that takes longer than this is not repeated."""
 
 
@@ -32,7 +33,7 @@ def _seconds(fn: Callable[[], Any]) -> float:
 def _warm(fn: Callable[[], Any]) -> tuple[float, float]:
     first = _seconds(fn)
     repeats = 0 if first > _PATIENCE else 1 if first > 1 else 3
-    return first, min((_seconds(fn) for _ in range(repeats)), default=first)
+    return first, min((_seconds(fn) for _ in range(repeats)), default=math.nan)
 
 
 def _peak_gb() -> float:
@@ -41,15 +42,25 @@ def _peak_gb() -> float:
 
 
 def measure(name: str, sizes: int | None) -> None:
-    """Sizes rise, so the peak so far is that of the latest."""
-    task = TASKS[name]
+    """Print one row. The floor and the peak are those of the largest size."""
+    task, times = TASKS[name], []
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for size in task.sizes[:sizes]:
             call, floor = task.prepare(size)
-            first, warm = _warm(call)
-            peak, least = _peak_gb(), f"{_warm(floor)[1]:.2g}" if floor else ""
-            cells = name, f"{size:,} {task.unit}", f"{first:.2g}", f"{warm:.2g}", least
-            print(f"| {' | '.join(cells)} | {peak:.2f} |", flush=True)
+            times.append(_warm(call))
+        peak = _peak_gb()
+        least = _number(_warm(floor)[1]) if floor else ""
+    firsts, warms = (" / ".join(map(_number, column)) for column in zip(*times, strict=True))
+    listed = " / ".join(
+        f"{size:.0e}".replace("+0", "") if size > 999 else str(size) for size in task.sizes[:sizes]
+    )
+    print(
+        f"| {name} | {listed} {task.unit} | {firsts} | {warms} | {least} | {peak:.1f} |", flush=True
+    )
+
+
+def _number(seconds: float) -> str:
+    return "–" if math.isnan(seconds) else f"{float(f'{seconds:.2g}'):g}"
 
 
 def main() -> None:

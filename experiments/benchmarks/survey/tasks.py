@@ -31,6 +31,7 @@ class Task(NamedTuple):
 
 
 TASKS: dict[str, Task] = {}
+FEWER_SCORES = 10**2, 10**4, 10**7
 SCORES, OBSERVATIONS, SIDES = (10**2, 10**4, 10**6, 10**7), (1, 10**2, 10**4, 10**6), (32, 128, 512)
 
 
@@ -87,15 +88,16 @@ for name, ask in {
     "required_n": lambda a: a.required_n(1e-9, 1e-4),
     "curve, 20 n": lambda a: a.curve(range(20, 401, 20), alpha=1e-6),
     "det": lambda a: a.det(100),
-    "tradeoff, chernoff_information": lambda a: (a.tradeoff(), a.chernoff_information()),
+    "tradeoff, moments": lambda a: (a.tradeoff(), a.moments([1, 100])),
     "compare": lambda a: ldp.compare({"a": a, "b": a.clipped((1, 4))}, 100, 1e-6),
     "summary": lambda a: a.summary(),
+    "plot": lambda a: a.plot().savefig("plot.png"),
     "report": lambda a: a.report("report.html"),
 }.items():
-    TASKS[name] = Task(partial(_of_scores, ask, "skewed"), SCORES, "scores")
+    TASKS[name] = Task(partial(_of_scores, ask, "skewed"), FEWER_SCORES, "scores")
 for kind in ("heavy", "lattice", "series"):
     TASKS[f"summary, {kind}"] = Task(
-        partial(_of_scores, lambda a: a.summary(), kind), SCORES, "scores"
+        partial(_of_scores, lambda a: a.summary(), kind), FEWER_SCORES, "scores"
     )
 TASKS |= {
     "required_n, certified": Task(
@@ -144,6 +146,11 @@ def _quadrature(dimensions: int) -> Timed:
     return lambda: ldp.rate(ldp.quadrature_lmgf(lambda x: abs(x).sum(), model), 3.0), None
 
 
+def _llr(features: int) -> Timed:
+    models = [ldp.models.Normal(shift, 1, features) for shift in (0.0, 0.5)]
+    return lambda: ldp.rate(ldp.llr(*models).lmgfs()[0], 0.0), None
+
+
 def _composite(m: int) -> Timed:
     shifts = np.array([0.5, 1.0, 1.5])
     table = np.random.default_rng(m).normal(1, 1, (m, 1)) * shifts - shifts**2 / 2
@@ -153,15 +160,21 @@ def _composite(m: int) -> Timed:
 THRESHOLDS = np.linspace(2.1, 2.9, 20)
 for name, ask in {
     "empirical_lmgf": lambda h0, h1: (h0, h1),
-    "rate, saddlepoint": lambda h0, h1: (ldp.rate(h0, THRESHOLDS), ldp.saddlepoint(h1, THRESHOLDS)),
+    "rate": lambda h0, _: ldp.rate(h0, THRESHOLDS),
+    "saddlepoint, error_exponent": lambda h0, _: ldp.error_exponent(h0, THRESHOLDS),
     "log_tail": lambda h0, _: ldp.log_tail(h0, THRESHOLDS, 100),
     "tail_threshold": lambda h0, _: ldp.tail_threshold(h0, -20.0, 100),
-    "chernoff_information of LMGFs": lambda h0, h1: ldp.chernoff_information(h0, h1),
+    "chernoff_information": lambda h0, h1: ldp.chernoff_information(h0, h1),
+    "chernoff_threshold": lambda h0, h1: ldp.chernoff_threshold(h0, h1),
     "miss_exponent": lambda h0, h1: ldp.miss_exponent(h0, h1, 0.05),
     "tradeoff of LMGFs": lambda h0, h1: ldp.tradeoff(h0, h1),
 }.items():
-    TASKS[name] = Task(partial(_theory, ask), (10**2, 10**5, 10**7), "scores")
+    TASKS[name] = Task(partial(_theory, ask), (10**2, 10**7), "scores")
 TASKS |= {
+    "scaled_lmgf": Task(
+        lambda m: (partial(ldp.scaled_lmgf, scores(2 * m)[0], 50), None), (10**2, 10**7), "draws"
+    ),
+    "llr, its LMGFs, rate": Task(_llr, (1, 10**6), "features"),
     "grad of log_tail": Task(partial(_derivative, 1), (10**6,), "as n"),
     "second derivative of log_tail": Task(partial(_derivative, 2), (10**6,), "as n"),
     "quadrature_lmgf, rate": Task(_quadrature, (1, 2, 3), "dimensions"),
@@ -222,7 +235,7 @@ def _characterize(m: int) -> Timed:
 
 
 def _score_images(side: int) -> Timed:
-    net, images = _network("CNN"), np.asarray(_scenes(side)[0].sample(_key(), (200,)))
+    net, images = _network("CNN"), np.random.default_rng(0).random((200, side, side), np.float32)
     return lambda: ldp.detectors.scores(net, images), _forward(net, images, 200)
 
 
@@ -246,13 +259,18 @@ def _storage(width: int) -> Timed:
 TASKS |= {
     "train": Task(partial(_train, "cross_entropy"), SCORES[:3], "rows"),
     "train, chernoff": Task(partial(_train, "chernoff"), SCORES[1:3], "rows"),
-    "train_many": Task(_train_many, (2, 20, 200), "seeds"),
+    "train_many": Task(_train_many, (2, 20, 100), "seeds"),
     "train, CNN, 40 steps": Task(_train_cnn, SIDES, "pixels a side"),
     "characterize": Task(_characterize, SCORES, "rows"),
     "scores of 200 images": Task(_score_images, SIDES, "pixels a side"),
     "characterize_mixture": Task(_mixture, (10**3, 10**4, 10**5), "rows"),
     "efficiency": Task(_efficiency, (1, 3, 10), "features"),
     "save, load": Task(_storage, (10, 3000), "units"),
+    "ShiftMixture.log_tail": Task(
+        lambda n: (partial(ldp.ShiftMixture([0.5, 1.5]).log_tail, THRESHOLDS, n, 0.0), None),
+        (1, 10**6),
+        "as n",
+    ),
     "known_position_log_miss": Task(
         lambda n: (partial(ldp.known_position_log_miss, n, 0.1, 0.2, 1e-9), None),
         OBSERVATIONS,
@@ -289,6 +307,12 @@ def _tilted(statistic: Any, features: int, n: int) -> Timed:
     return partial(ldp.tilted_tail, _key(), statistic or ldp.MeanOf(_score), model, threshold), None
 
 
+def _counted_images(side: int) -> Timed:
+    net, empty = _network("CNN"), _scenes(side)[0]
+    floor = _forward(net, empty.sample(_key(), (16,)), 1000)
+    return partial(ldp.monte_carlo_tail, _key(), net, empty, 0.0, trials=1000), floor
+
+
 def _tilted_cnn(side: int) -> Timed:
     targets = ldp.models.RandomTargets(32, 0.1, 0.4, sizes=(20, 200))
     net = ldp.train(_key(), _network("CNN"), _scenes(32)[0], targets, steps=300).detector
@@ -314,10 +338,11 @@ def _required(a: Any) -> Any:
 
 TASKS |= {
     "monte_carlo_tail, 1e8 numbers": Task(_counting, OBSERVATIONS, "as n"),
+    "monte_carlo_tail, 1,000 images": Task(_counted_images, SIDES, "pixels a side"),
     "tilted_tail, MeanOf": Task(partial(_tilted, None, 1), OBSERVATIONS, "as n"),
     "tilted_tail, MeanOf, 4 features": Task(partial(_tilted, None, 4), OBSERVATIONS[1:], "as n"),
     "tilted_tail, black box": Task(partial(_tilted, _black_box, 1), (10**2, 10**3, 10**4), "as n"),
-    "tilted_threshold, CNN": Task(_tilted_cnn, (32, 128, 256), "pixels a side"),
+    "tilted_threshold, CNN": Task(_tilted_cnn, (32, 64, 128), "pixels a side"),
     "tilted_lmgf": Task(_tilted_lmgf, (10, 100, 1000), "as n"),
     "analyze_model, required_n, MeanOf": Task(
         partial(_of_model, None, 1, _required), (10**2, 10**6), "as n"
@@ -342,6 +367,13 @@ def _table(m: int) -> Call:
     columns = {"score": np.concatenate(scores(m)), "label": np.repeat([0, 1], m // 2)}
     csv.write_csv(pa.table(columns), "table.csv")
     return partial(csv.read_csv, "table.csv")
+
+
+def _written(rows: int) -> Timed:
+    import xarray as xr
+
+    table = xr.Dataset({"score": ("row", scores(2 * rows)[0])})
+    return partial(ldp.io.write_csv, table, "out.csv"), partial(table.to_pandas().to_csv, "out.csv")
 
 
 def _command(*arguments: str) -> Call:
@@ -369,6 +401,7 @@ TASKS |= {
     "read_scores, CSV": Task(
         lambda m: (partial(ldp.io.read_scores, "table.csv"), _table(m)), SCORES, "rows"
     ),
+    "write_csv": Task(_written, (10**2, 10**5), "rows"),
     "sweep": Task(_sweep, (10, 1000, 10**4), "cells"),
     "ldpjax analyze, CSV": Task(
         lambda m: (_command("analyze", "table.csv"), _table(m)), SCORES, "rows"
