@@ -73,12 +73,8 @@ class Analysis:
             return list(self.sizes)
         last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
         ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
-        return sorted(
-            {
-                *map(self.nearest, ladder[-self._ROUND_SIZES :]),
-                *([] if math.isnan(required) else [int(required)]),
-            }
-        )
+        sizes = ladder[-self._ROUND_SIZES :] + ([] if math.isnan(required) else [int(required)])
+        return sorted(set(map(self.nearest, sizes)))
 
     def _tails(
         self,

@@ -134,8 +134,7 @@ def find_required_n(
             break
         best, failures = (n, 0) if margin(n) >= 0 else (best, failures + 1)
         leeway = 2 * max(h0.lattice(n)[1], h1.lattice(n)[1])
-        if failures >= (_PATIENCE if from_scores or leeway else 1) and not (
-            leeway and margin(n, leeway) >= 0
-        ):
+        patience = _PATIENCE if from_scores or leeway else 1
+        if failures >= patience and not (leeway and margin(n, leeway) >= 0):
             break
     return best

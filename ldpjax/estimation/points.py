@@ -41,9 +41,8 @@ class Points(NamedTuple):
         unit = float(self.values[-1] - self.values[0]) or 1.0
         offsets = (self.values - middle) / unit
         shift = dot(weights, offsets)
-        return float(middle + unit * shift), float(
-            unit * np.sqrt(dot(weights, (offsets - shift) ** 2))
-        )
+        spread = np.sqrt(dot(weights, (offsets - shift) ** 2))
+        return float(middle + unit * shift), float(unit * spread)
 
     def bulk(self) -> tuple[float, float]:
         """The mean and standard deviation with far outliers pulled in, to give searches a scale."""

@@ -108,7 +108,7 @@ class Summary:
             room -= rows.size
         self.count += other.count
         self._parts += other._parts
-        if sum(part.values.size for part in self._parts) > 2 * _CHUNK:
+        if len(self._parts) > 16:
             self._parts = [self.points]
 
     def mapped(self, fn: Callable[[Floats], Floats]) -> Summary:
