@@ -82,9 +82,7 @@ def refresh(
         old, sizes, index, evaluations, _ = moved
         kind = variant(target, old, index)
         leaps = leaps_for(target, old, sizes[kind], LEAPS / sizes[1])
-        setting = jax.tree.map(
-            lambda x: jnp.full_like(before, x), Setting(stage.weight, sizes[kind])
-        )
+        setting = Setting(stage.weight, sizes[kind])
         new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
         weights = jnp.where(stage.weight.tilt > 0, finite(watched(old.value)) ** 3, 1)
         accepted = jnp.average(accepted, weights=weights)
@@ -132,9 +130,7 @@ def at_tilts(
         tilt = jnp.repeat(tilts, count) * jnp.minimum(1, 2 * (index + 1) / warm_up).astype(
             tilts.dtype
         )
-        setting = jax.tree.map(
-            lambda x: jnp.full_like(tilt, x), Setting(Weight(tilt), jnp.repeat(sizes[kind], count))
-        )
+        setting = Setting(Weight(tilt), jnp.repeat(sizes[kind], count))
         leaps = leaps_for(target, old, sizes[kind].min() / 2)
         new, accepted = step(target, stream.at(index), old, setting, leaps, kind)
         accepted = accepted.reshape(-1, count).mean(axis=1)

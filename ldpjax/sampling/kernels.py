@@ -41,7 +41,7 @@ class Particles(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """For each particle, the law to keep and the size of the move."""
+    """The law to keep and the size of the move, for all particles or for each."""
 
     weight: Weight
     size: jax.Array
@@ -199,6 +199,7 @@ def step(
 ) -> tuple[Particles, jax.Array]:
     """Move every particle once. Also returns each one's chance of acceptance."""
     size, dtype = target.space.size, target.space.dtype
+    setting = jax.tree.map(lambda x: jnp.full_like(particles.value, x), setting)
 
     def part(stream: Stream, batch: tuple[Particles, Setting]) -> tuple[Particles, jax.Array]:
         old, setting = batch

@@ -71,7 +71,7 @@ class Witness:
             return np.zeros(len(levels), bool)
         values, log_weights = self._points(ladder, k)
         allowed = found.log_p + found.margin(CONFIDENCE) + math.log(1.5)
-        missed = self.tails(ladder, k, levels)[0] > allowed
+        missed = log_tails(values[None], log_weights[None], levels)[0] > allowed
         for i in np.flatnonzero(missed):
             missed[i] = log_sum(np.sort(log_weights[values >= levels[i]])[:-_TRIMMED]) > allowed[i]
         return missed
