@@ -13,16 +13,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, ndtri
 
 from ldpjax.estimation.deviates import Table
 from ldpjax.estimation.points import Points
+from ldpjax.results import CONFIDENCE
 from ldpjax.theory.convolution import Floats
 
 _SHAPES = (-0.5, 3.0)
 _GRID = 25
 _CELLS = 40
 _HEAVY_EVIDENCE = 3.0
+_FULL_MARGIN = 2.4
 _NEAR, _FAR = np.linspace(0, 1, 40), np.linspace(-8, 3, 34)
 
 
@@ -117,27 +119,32 @@ def _profile(edges: Floats, counts: Floats, shapes: Floats) -> tuple[Floats, Flo
 
 
 def _margin(evidence: float, exceedances: float) -> float:
-    """How many standard errors to add to the shape.
+    """How many standard errors to add to the shape, at the default confidence.
 
     An exponential tail fitted at two standard errors looks heavy enough to hide every answer below
-    1e-6. So the margin is smaller when many exceedances speak for a light tail, and grows to its
-    full size as they grow few, or lean toward heavy.
+    1e-6. So the margin is smaller when many exceedances speak for a light tail. As they grow few,
+    or lean toward heavy, it grows past two: a power law that sets in late, as Student's does, looks
+    lighter in the top scores than it is beyond them.
     """
-    return min(1.1 + 0.4 * max(evidence, 0) + math.log(max(150 / exceedances, 1)), 2.0)
+    return min(1.5 + 0.8 * max(evidence, 0) + math.log(max(150 / exceedances, 1)), _FULL_MARGIN)
 
 
-def fit_unseen(points: Points, span: float, max_shape: float = math.inf) -> Unseen:
+def fit_unseen(points: Points, span: float, confidence: float, max_shape: float) -> Unseen:
     """Fit the upper tail of at least two distinct values.
 
     Args:
         points: The scores, whose counts add up to the number of independent ones.
         span: Their lattice step, or 0.
+        confidence: The two-sided level of the limits. Below the default the fit stays as cautious,
+            since it also decides what is withheld.
         max_shape: What is known of the shape from elsewhere.
     """
+    risk = (1 - max(confidence, CONFIDENCE)) / 2
+    extra = ndtri((1 - CONFIDENCE) / 2) - ndtri(risk)
     level, edges, counts = _cells(points, span)
     shapes = np.linspace(*_SHAPES, _GRID)
     likelihood, _ = _profile(edges, counts, shapes)
-    plausible = np.flatnonzero(likelihood > likelihood.max() - 4)
+    plausible = np.flatnonzero(likelihood > likelihood.max() - 1 - (_FULL_MARGIN + extra) ** 2 / 2)
     ends = shapes[np.clip([plausible[0] - 1, plausible[-1] + 1], 0, _GRID - 1)]
     shapes = np.union1d(np.linspace(ends[0], ends[1], _GRID), [0.0])
     likelihood, scales = _profile(edges, counts, shapes)
@@ -146,7 +153,7 @@ def fit_unseen(points: Points, span: float, max_shape: float = math.inf) -> Unse
     peak = likelihood.argmax()
     deviates = np.sqrt(2 * (likelihood[peak] - likelihood)) * np.sign(shapes - shapes[peak])
     evidence = -deviates[shapes == 0][0]
-    margin = _margin(evidence, counts.sum())
+    margin = _margin(evidence, counts.sum()) + extra
     shape = float(np.interp(margin, np.maximum.accumulate(deviates), shapes))
     shape = min(max(shape, 0.0), max_shape)
     scale = float(np.interp(shape, shapes, scales))
@@ -154,6 +161,6 @@ def fit_unseen(points: Points, span: float, max_shape: float = math.inf) -> Unse
     largest = points.values[-1] + span / 2 - level
     fitted = math.log(counts.sum()) + float(_log_survival(largest / scale, np.float64(shape)))
     # None of m scores lay beyond the largest, which caps the mass there whatever the fit says.
-    log_mass = min(fitted, math.log(-math.log(0.025))) - math.log(points.total)
+    log_mass = min(fitted, math.log(-math.log(risk))) - math.log(points.total)
     heavy = evidence > _HEAVY_EVIDENCE and max_shape > 0
     return Unseen(log_mass, shape, scale + shape * largest, bool(heavy))

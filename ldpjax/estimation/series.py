@@ -125,12 +125,9 @@ class Series(Independent):
     def _block_tail(self, length: int, sign: int, smooth: bool) -> Tail:
         values, counts = oriented(self._means(length), sign)
         points = Points(values, counts * self._independent_blocks(length) / counts.sum())
-        # A sum's tail is no heavier than its terms', and they are many more to judge by.
-        single = self.side(sign)
         ceiling = sign * self.bounds[sign > 0]
-        max_shape = single.unseen.shape if single.unseen else 0.0
         lattice = Lattice(self._lattice.span / length, self._lattice.error)
-        return Tail(points, lattice, sign < 0, ceiling, max_shape, smooth)
+        return Tail(points, lattice, sign < 0, ceiling, self.side(sign), smooth)
 
     def _block_table(self, length: int, sign: int, reference: int) -> Table:
         """Λ and its slope for centered sums, at tilts that suit blocks of the reference length."""

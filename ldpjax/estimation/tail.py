@@ -22,7 +22,7 @@ from ldpjax.estimation.deviates import UNSTRETCHED, Stretch, Table
 from ldpjax.estimation.extremes import Unseen, fit_unseen
 from ldpjax.estimation.points import Lattice, Points
 from ldpjax.estimation.reweighting import extreme_weights
-from ldpjax.results import Status, binomial_interval
+from ldpjax.results import CONFIDENCE, Status, binomial_interval
 from ldpjax.theory.convolution import Floats, SumTail, sum_tail, tilt_by, tilt_to
 from ldpjax.theory.search import first_nonnegative
 
@@ -60,7 +60,7 @@ class Tail:
         lattice: The lattice that they lie on.
         strict: Whether ties are outside the event.
         ceiling: A value that no score can exceed.
-        max_shape: What is known from elsewhere of the tail's Pareto shape.
+        terms: If each score is a mean, the tail of its terms, than which it is no heavier.
         smooth: Interpolate between lattice values.
     """
 
@@ -70,12 +70,12 @@ class Tail:
         lattice: Lattice,
         strict: bool,
         ceiling: float = math.inf,
-        max_shape: float = math.inf,
+        terms: Tail | None = None,
         smooth: bool = False,
     ) -> None:
         self.samples, self._raw = points.total, points
         self._lattice, self._strict, self._smooth = lattice, strict, smooth
-        self._ceiling, self._max_shape = ceiling, max_shape
+        self._ceiling, self._terms = ceiling, terms
         # Standard units, reached without rounding: a score is the origin, a power of two the unit.
         self._origin = points.quantile(0.5)
         mean, std = points.bulk()
@@ -86,29 +86,33 @@ class Tail:
         self._weights = self._counts / self.samples
         self._span = lattice.span / self._unit if self._x.size == self._points.values.size else 0.0
         self._headroom = (ceiling - points.values[-1]) / self._unit
+        self._unseen = functools.cache(self._fit_unseen)
         self._last_supported = functools.cache(self._find_last_supported)
         self._limit_table = functools.cache(self._find_limit_table)
         self._log_jump = functools.lru_cache(4)(self._find_log_jump)
         self._plugin = functools.lru_cache(64)(lambda n, total: self._sum(self._weights, n, total))
 
-    @functools.cached_property
-    def unseen(self) -> Unseen | None:
+    def _fit_unseen(self, confidence: float) -> Unseen | None:
         """The scores beyond the largest; None where the range is known to end there."""
         if self._headroom <= 0 or self._x.size == 1 or self._counts[-1] >= SATURATED:
             return None
-        return fit_unseen(self._points, self._lattice.span / self._unit, self._max_shape)
+        max_shape = math.inf
+        if self._terms:
+            max_shape = known.shape if (known := self._terms._unseen(confidence)) else 0.0
+        return fit_unseen(self._points, self._lattice.span / self._unit, confidence, max_shape)
 
     @functools.cached_property
     def _may_step_up(self) -> bool:
         """Whether tied top counts thin out so fast that the next one up would go unseen."""
-        if self.unseen is not None or self._headroom <= 0 or not self._span:
+        if self._unseen(CONFIDENCE) or self._headroom <= 0 or not self._span:
             return False
         adjacent = self._x[-1] - self._x[-2] < 1.5 * self._span
         return bool(adjacent and self._counts[-1] ** 2 < SATURATED * self._counts[-2])
 
     @property
     def heavy(self) -> bool:
-        return self.unseen is not None and self.unseen.heavy and math.isinf(self._ceiling)
+        unseen = self._unseen(CONFIDENCE)
+        return unseen is not None and unseen.heavy and math.isinf(self._ceiling)
 
     @functools.cached_property
     def _table(self) -> Table:
@@ -150,11 +154,11 @@ class Tail:
         moved = self._sum(weights, n, total)
         return moved.log_p if moved else min(direction * math.inf, 0.0)
 
-    def _find_log_jump(self, n: int, total: float) -> float:
-        if self.unseen is None or total == math.inf:
+    def _find_log_jump(self, n: int, total: float, confidence: float) -> float:
+        if (unseen := self._unseen(confidence)) is None or total == math.inf:
             return -math.inf
         largest = self._x[-1] + self._lattice.span / self._unit / 2
-        return self.unseen.log_jump(n, total - largest, self._table, self._bulk, self._headroom)
+        return unseen.log_jump(n, total - largest, self._table, self._bulk, self._headroom)
 
     def _support(self, found: SumTail | None) -> float:
         return effective_samples(self._counts, found.influence) if found else 0.0
@@ -241,7 +245,7 @@ class Tail:
         found = self._plugin(n, total)
         if found is None:
             return Verdict(math.nan, -math.inf, 0.0, Status.NOT_CONVERGED)
-        support, jump = self._support(found), self._log_jump(n, total)
+        support, jump = self._support(found), self._log_jump(n, total, confidence)
         if support >= self._needed_for_a_bound:
             seen = stretch.apply(self._limit(n, total, found, confidence, 1), 1)
         else:
@@ -291,7 +295,8 @@ class Tail:
             return 0.0, -math.inf
         table, total = self._limit_table(confidence), self._total(n, threshold)
         reached = min(max(total, n * self._x[0]), n * max(table.means[-1], self._x[0]))
-        return float(np.min(n * table.log_mgf - table.tilts * reached)), self._log_jump(n, total)
+        seen = float(np.min(n * table.log_mgf - table.tilts * reached))
+        return seen, self._log_jump(n, total, confidence)
 
     def mean_limit(self, confidence: float) -> float:
         """The upper confidence limit of the mean, below which no n brings the tail down."""

@@ -75,6 +75,19 @@ def test_intervals_cover_and_thresholds_hold(name):
     assert np.mean([a.threshold(50, 1e-6) >= threshold for a in analyses]) >= 0.93
 
 
+def test_thresholds_on_a_tail_that_turns_heavy_late():
+    rng = np.random.default_rng(11)
+    truth, _ = laws.true_threshold("Student(4)", 200, 1e-6)
+    samples = [laws.LAWS["Student(4)"].draw(rng, 8000) for _ in range(40)]
+    usual, strict = (
+        np.array([upper_tail(x).threshold(200, 1e-6, confidence=level) for x in samples])
+        for level in (0.95, 0.999)
+    )
+    assert np.mean(usual >= truth) >= 0.93
+    assert np.all(strict >= truth)
+    assert np.all(strict > usual)
+
+
 def test_limits_fall_with_the_threshold():
     rng = np.random.default_rng(3)
     for scores in (rng.normal(size=3000), rng.lognormal(size=3000), rng.poisson(1, 3000)):
