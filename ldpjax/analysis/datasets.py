@@ -187,9 +187,8 @@ def group_rows(a: Analysis, n: int | None, threshold: float) -> list[dict[str, A
             rows.append(row)
             chance = 0.0 if n is None else row["error"].log_plugin
             ranks.append((-chance, rate.plugin, -checks.side(side) * member.summary.mean))
-        table += [
-            row | {"worst": rank == min(ranks)} for row, rank in zip(rows, ranks, strict=True)
-        ]
+        worst = min(ranks)
+        table += [row | {"worst": rank == worst} for row, rank in zip(rows, ranks, strict=True)]
     return table
 
 

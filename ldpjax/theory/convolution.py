@@ -111,7 +111,7 @@ def _smeared(mass: Floats, positions: Floats, step: float, t: float, needed: Flo
     """The untilted mass beyond each needed sum, with every cell's mass spread across it."""
     edges = np.append(positions, positions[-1] + step) - step / 2
     beyond = _beyond(positions, mass, t, needed[-1] - step) * math.exp(t * step)
-    if t * step < 0.1:
+    if t * step < 0.1 or beyond[0] <= 0:
         return np.interp(needed, edges, beyond)
     return np.exp(np.interp(needed, edges, np.log(np.maximum(beyond, 1e-20 * beyond[0]))))
 
@@ -170,6 +170,12 @@ def _gridded(
     places = np.where(on_grid, np.rint(places), places)
     cells = np.floor(places).astype(np.int64)
     share = (places - cells) * weights
+    # A long grid whose own binning would blur any comb can show nothing that low frequencies miss.
+    blur = step * math.sqrt(copies * (share @ (cells + 1 - places)))
+    if size > 2 * _CELLS and blur > stride:
+        quick = _from_low_frequencies(x, tilted, copies, needed, low, width)
+        if quick is not None:
+            return quick
     indices = math.floor((low - copies * x[first]) / step) - 2 + np.arange(size)
     positions, order = copies * x[first] + step * indices, indices & (size - 1)
 

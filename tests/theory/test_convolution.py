@@ -55,3 +55,14 @@ def test_atoms_among_continuous_scores_keep_their_ties():
     closed, strict = (np.exp(sum_tail(x, w, 6, total).log_p) for total in (-1e-12, 1e-12))
     assert closed - strict == pytest.approx(20 * 0.49**6, rel=1e-3)
     assert closed + strict == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(("n", "error"), [(3000, 0.02), (30_000, 0.005), (300_000, 0.005)])
+@pytest.mark.parametrize("deviate", [3, 25])
+def test_long_sums_off_any_lattice(n, error, deviate):
+    x, w = np.array([0, 1, np.pi]), np.array([0.6, 0.3, 0.1])
+    total = n * (w @ x) + deviate * np.sqrt(n * w @ (x - w @ x) ** 2)
+    top = np.arange(n // 20, n // 4)
+    middle = stats.binom.logsf(np.floor(total - np.pi * top), n - top, 1 / 3)
+    exact = special.logsumexp(stats.binom.logpmf(top, n, 0.1) + middle)
+    assert sum_tail(x, w, n, total).log_p == pytest.approx(exact, abs=error)
