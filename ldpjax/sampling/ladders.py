@@ -23,10 +23,11 @@ import jax
 import numpy as np
 
 from ldpjax.results import Status
-from ldpjax.sampling import chains, kernels
+from ldpjax.sampling import chains, detours, kernels
 from ldpjax.sampling.kernels import Particles
 from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.runs import Array, log_sum, log_tails
+from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.target import Target
 from ldpjax.sampling.weights import Weight
 
@@ -85,6 +86,9 @@ class Ladder:
     Attributes:
         steps: Each rung's weight.
         anchors: For each rung, the highest level that it answers, and a rough log tail there.
+        detours: For each rung, probes made from the pilot's particles between its anchor and the
+            one before, by opening a rare gate. Shape (3, count).
+        peaks: For each rung, a size that hardly any particle has a coordinate beyond.
         first: The first batch that counts toward an estimate.
     """
 
@@ -104,6 +108,8 @@ class Ladder:
         self._batches = {0: self._start(0, first)}
         self._kept = _KEPT_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(first))
         self.anchors: list[tuple[float, float]] = []
+        self.detours: list[Array] = []
+        self.peaks: list[float] = []
 
     def _choose(self, rung: Rung) -> Weight | None:
         """The next step, from the first batch; None if there is nowhere to go."""
@@ -225,11 +231,29 @@ class Ladder:
                 if (step := self._choose(self.rung(0, k))) is not None:
                     self.steps.append(step)
                 self.anchors.append(self._anchor(k))
+                self._open_gates(k)
             if self.anchors[k][0] >= level or self.anchors[k][1] < log_p:
                 return k + 1, Status.OK
             if self.rung(0, k).spent > budget:
                 return k + 1, Status.BUDGET_EXHAUSTED
         return self.max_rungs, Status.NO_EVENTS
+
+    def _open_gates(self, k: int) -> None:
+        particles = self._batches[0].particles
+        if particles is None or isinstance(self.target.space, Pixels):
+            self.detours.append(np.empty((3, 0)))
+            self.peaks.append(math.inf)
+            return
+        values, log_weights = (x.ravel() for x in self.own_points(0, k))
+        floor = max((level for level, _ in self.anchors[:k]), default=-math.inf)
+        between = np.flatnonzero((floor <= values) & (values < self.anchors[k][0]))
+        chosen = np.resize(between, len(values)).astype(np.int32)
+        stream = Stream.of(*self.seed, 0, k, 1)
+        opened, peaks = detours.from_particles(self.target, stream, particles.z, chosen)
+        found = np.array(opened, np.float64)
+        found[1] += log_weights[chosen] - np.log(np.bincount(chosen)[chosen] * self.runs)
+        self.detours.append(found if len(between) else found[:, :0])
+        self.peaks.append(float(np.quantile(peaks, 0.99)))
 
     def _anchored(self, k: int, level: float) -> tuple[float, float]:
         estimates = log_tails(*self.own_points(0, k), np.array([level]))

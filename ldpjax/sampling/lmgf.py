@@ -22,10 +22,11 @@ from numpy.typing import ArrayLike
 from ldpjax import checks
 from ldpjax.models import Model
 from ldpjax.results import Status
-from ldpjax.sampling import chains, kernels, probes, ties
+from ldpjax.sampling import chains, kernels, ties
 from ldpjax.sampling.noise import Seed, Stream, seed_of
 from ldpjax.sampling.runs import Array, log_sum
 from ldpjax.sampling.target import Statistic, Target, check_width
+from ldpjax.sampling.witness import look
 from ldpjax.theory import Lmgf
 
 MAX_TILTS = 256
@@ -161,11 +162,10 @@ def _complete(target: Target, seed: Seed, gradients: bool, tilts: Array, fit: An
     complete = np.ones(len(tilts), bool)
     for index, sign in enumerate((1, -1) * 2):
         level = float(np.max(sign * slope)) if gradients else None
-        stream = Stream.of(*seed, index)
-        found = probes.probe(target.signed(sign), stream, radius, 0.0, target.batch, level)
-        values, log_weights = (np.asarray(x, np.float64) for x in found)
+        kinds = look(target.signed(sign), Stream.of(*seed, index), radius, level)
+        values, log_weights, _ = np.concatenate(kinds, axis=1)
         with np.errstate(invalid="ignore"):
-            terms = np.outer(tilts, sign * values) + log_weights - math.log(len(values))
+            terms = np.outer(tilts, sign * values) + log_weights - math.log(target.batch)
         seen = log_sum(np.where(np.isnan(terms), -np.inf, terms), axis=1)
         complete &= (seen < log_z + 4 * stderr + 10) | (tilts == 0)
     return complete

@@ -50,7 +50,7 @@ def log_tails(values: Array, log_weights: Array, levels: Array) -> Array:
     runs, bins = len(values), len(levels) + 1
     passed = np.searchsorted(levels, values, side="right")
     log_weights = np.where(passed > 0, log_weights, -np.inf)
-    top = log_weights.max()
+    top = log_weights.max(initial=-np.inf)
     top = top if np.isfinite(top) else 0.0
     index = passed + bins * np.arange(runs)[:, None]
     sums = np.bincount(index.ravel(), np.exp(log_weights - top).ravel(), runs * bins)

@@ -181,7 +181,7 @@ class Sampler:
             level = np.array(ladder.anchors[k][:1])
             found, status, _ = self._run(ladder, k, level, 0.0)
             if status[0] in (Status.OK, Status.BUDGET_EXHAUSTED):
-                seen = self._witness.tails(ladder, k, level)[0]
+                seen = self._witness.seen(ladder, k, level)
                 limit = np.logaddexp(found.log_p + found.margin(confidence), seen)
                 bound, trusted = float(np.fmin(limit[0], bound)), k
             else:
@@ -214,7 +214,7 @@ class Sampler:
             for k, group in _groups(rung_of, chosen):
                 if k == rungs:
                     if k and stop == Status.NO_EVENTS:
-                        seen = self._witness.tails(ladder, k - 1, levels[group])[0] > -np.inf
+                        seen = self._witness.seen(ladder, k - 1, levels[group]) > -np.inf
                         status[group[seen]] = _MISSED
                     left[group] -= ladder.rung(0, k - 1).spent if k else 0
                     continue

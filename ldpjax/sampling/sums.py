@@ -150,7 +150,7 @@ class Sums:
             # Along one sequence the directions must stay, or its points would not cancel.
             stream = Stream.of(*self.seed, run, 0 if even else batch)
             luck = next(lucks) if even else None
-            yield probes.probe(self.one, stream, _PROBE_RADIUS, 0.875, self._batch, given=luck)
+            yield probes.probe(self.one, stream, _PROBE_RADIUS, 0.875, self._batch, given=luck)[:2]
 
     def _observe(self, run: int, batches: range) -> Iterator[tuple[Array, Array]]:
         """Scores of single observations, and their log weights, a batch at a time."""

@@ -10,7 +10,7 @@ import ldpjax as ldp
 from experiments import sampling_accuracy
 from ldpjax import Status
 from ldpjax.models import IID, Bernoulli, Normal, Simulator
-from ldpjax.sampling import chains, kernels, probes
+from ldpjax.sampling import chains, detours, kernels, probes
 
 KEY = jax.random.key(0)
 CASES = sampling_accuracy.cases()
@@ -116,6 +116,33 @@ def test_impulses_too_rare_for_particles_are_found_by_a_detour():
     exact = special.logsumexp(stats.binom.logpmf(impulses, 16, chance) + given)
     found = ldp.tilted_tail(KEY, jnp.sum, noise, threshold, budget=5e6)
     assert found.log_lower < exact < found.log_upper < -10
+
+
+@pytest.mark.parametrize("gradients", [True, False])
+def test_an_impulse_that_needs_help_from_the_other_observations_is_not_missed(gradients):
+    """Any of the 100 may hold it. Leaving it out is wrong by 3 to 90 times."""
+    impulses = np.arange(8)[:, None]
+    if gradients:
+        height, sums = 60.0, np.array([185.0, 200.0])
+        given = stats.chi2.logsf(sums - height * impulses, 100)
+    else:
+        height, sums = 15.0, np.array([77.0, 80.0])
+        given = stats.binom.logsf(sums - height * impulses - 1, 100, 0.5)
+    exact = special.logsumexp(stats.binom.logpmf(impulses, 100, stats.norm.sf(5)) + given, axis=0)
+    noise = Simulator(lambda z: (z[0] ** 2 if gradients else z[0] > 0) + height * (z[1] > 5), 2)
+    found = ldp.tilted_tail(KEY, jnp.sum, IID(noise, 100), sums, budget=2e6)
+    assert np.all((found.log_lower < exact) & (exact < found.log_upper))
+    assert np.all(found.log_upper < -7)
+
+
+def test_a_small_patch_that_overrules_the_rest_of_an_image_is_not_missed():
+    def statistic(x):
+        return jnp.maximum(x[8:].sum(), 20 * (x[:8].sum() - 6))
+
+    exact = np.logaddexp(stats.binom.logsf([19, 29], 56, 0.1), stats.binom.logsf([6, 7], 8, 0.1))
+    found = ldp.tilted_tail(KEY, statistic, IID(Bernoulli(0.1), 64), [20.0, 30.0])
+    assert np.all((found.log_lower < exact) & (exact < found.log_upper))
+    assert np.all(found.log_upper < -7)
 
 
 def test_a_tail_too_heavy_for_a_bent_tilt_moves_to_splitting():
@@ -246,6 +273,7 @@ def test_no_threshold_holds_less_than_the_top_atom():
 
 def test_new_numbers_compile_nothing_and_are_not_stale():
     compiled = kernels.draw, chains.refresh, probes.probe
+    compiled += detours.along_gradients, detours.from_particles
     ldp.tilted_tail(KEY, two_ways(), MODEL, 4.0)
     before = [fn._cache_size() for fn in compiled]
     found = ldp.tilted_tail(KEY, two_ways(first=3.0), Normal(0.5, 2.0, 8), -27.0, "lower", 0.07)
