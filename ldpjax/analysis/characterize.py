@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ldpjax import checks, theory
 from ldpjax.analysis import exponents
 from ldpjax.analysis.scores import ScoreAnalysis, analyze
 from ldpjax.detectors.scoring import score_blocks
+from ldpjax.estimation.sources import Independent
 from ldpjax.estimation.summary import Summary
 from ldpjax.models import Model, draw_of, llr, quadrature_lmgf
 from ldpjax.models.functions import Function
@@ -38,14 +42,13 @@ def characterize(detector: Function, x0: Any, x1: Any, **options: Any) -> ScoreA
     """
     classes: list[Any] = []
     for k, x in enumerate((x0, x1)):
-        blocks = score_blocks(detector, x, f"x{k}")
-        if options.get(f"groups{k}") is not None:
-            classes.append(np.concatenate(list(blocks)))
-            continue
-        classes.append(Summary())
-        for block in blocks:
-            classes[-1].add(block)
+        blocks, grouped = score_blocks(detector, x, f"x{k}"), options.get(f"groups{k}") is not None
+        classes.append(np.concatenate(list(blocks)) if grouped else _summarized(blocks))
     return analyze(*classes, **options)
+
+
+def _summarized(blocks: Iterable[ArrayLike]) -> Summary:
+    return functools.reduce(Summary.add, blocks, Summary())
 
 
 class Efficiency(NamedTuple):
@@ -89,9 +92,15 @@ def _by_sampling(score: Function, models: tuple[Model, Model], key: Any, count: 
         for start in range(0, count, size):
             yield model.sample(jax.random.fold_in(key, start), (size,))[: count - start]
 
-    a = characterize(score, *map(chunks, models, jax.random.split(key)), dependence="independent")
-    mean, chernoff = a.h0.limit_mean(), exponents.chernoff(a.h0, a.h1)
-    stein = exponents.Exponent.of(exponents.exponent(a.h1, mean, "lower", CONFIDENCE), mean)
+    h0, h1 = (
+        Independent(_summarized(score_blocks(score, draws, f"model{k}'s draws")))
+        for k, draws in enumerate(map(chunks, models, jax.random.split(key)))
+    )
+    mean = h0.limit_mean()
+    if h1.limit_mean() <= mean:
+        return _Exponents(0.0, 0.0, mean, Status.OK)
+    chernoff = exponents.chernoff(h0, h1)
+    stein = exponents.Exponent.of(exponents.exponent(h1, mean, "lower", CONFIDENCE), mean)
     return _Exponents(chernoff.value, stein.value, mean, chernoff.status or stein.status)
 
 

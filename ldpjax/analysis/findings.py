@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ldpjax import checks
 from ldpjax.analysis import datasets
 from ldpjax.analysis.searches import RequiredN
+from ldpjax.estimation.groups import Grouped
 from ldpjax.estimation.series import Series
 from ldpjax.estimation.sources import Independent, ScoreSource
 from ldpjax.estimation.tail import ENOUGH_SAMPLES
@@ -143,6 +144,7 @@ def findings(
             "clip": a.clip,
             "log_odds": a.log_odds,
             "dependent": a.is_dependent,
+            "grouped": any(isinstance(source, Grouped) for source in a.sources),
             **_alternatives(a, alpha, beta, required),
         }
         if a.is_dependent:

@@ -76,7 +76,8 @@ def _check_probabilities(classes: Sequence[Parts], clip: Range | None) -> None:
     if outside:
         raise ValueError(
             f"log-odds need probabilities, but {outside:,} scores lie outside [0, 1]; "
-            "if they are logits already, leave out log_odds (--log-odds)"
+            "if they are logits already, leave out log_odds (--log-odds), and if there is a column "
+            "of probabilities for each class, give H1's alone"
         )
     saturated = round(counts[(values <= 0) | (values >= 1)].sum())
     if saturated and not np.isfinite(clip or UNBOUNDED).all():

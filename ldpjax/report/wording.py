@@ -10,6 +10,8 @@ from ldpjax.results import LOG_10, Estimate, Status
 
 Findings = dict[str, Any]
 
+_MOST_GROUPS = 20
+
 
 class Table(NamedTuple):
     title: str
@@ -56,7 +58,12 @@ def _probability(entry: Findings) -> str:
 
 
 def headline(found: Findings) -> str:
-    """The answer, in a plain sentence."""
+    """The answer, in plain words."""
+    scope = " All figures are for the groups given; a new group may do far worse."
+    return _answer(found) + (scope if found.get("grouped") else "")
+
+
+def _answer(found: Findings) -> str:
     targets = (
         f"false alarms below {_target(found['alpha'])} and misses below {_target(found['beta'])}"
     )
@@ -164,6 +171,35 @@ def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
     )
 
 
+def _groups(found: Findings, groups: Findings) -> Table:
+    def upper(row: Findings) -> tuple[bool, float]:
+        limit = row["error"]["log10_upper"]
+        return row["worst"], -math.inf if limit is None else limit
+
+    shown = []
+    for hypothesis in ("H0", "H1"):
+        rows = [row for row in groups["rows"] if row["hypothesis"] == hypothesis]
+        many = len(rows) > _MOST_GROUPS
+        shown += sorted(rows, key=upper, reverse=True)[:_MOST_GROUPS] if many else rows
+    n = groups["n"]
+    at = f"at n = {n:,} and threshold {_threshold(found, groups['threshold'], n)}"
+    title = f"Each group's error {at}"
+    if len(shown) < len(groups["rows"]):
+        title = f"The worst {len(shown)} of {len(groups['rows']):,} groups {at} (--json has all)"
+    cells = [
+        [
+            row["group"],
+            row["hypothesis"],
+            f"{row['count']:,}",
+            f"{row['mean']:.4g}",
+            _probability(row["error"]),
+            "worst" if row["worst"] else "",
+        ]
+        for row in shown
+    ]
+    return Table(title, ["group", "class", "count", "mean", "error", ""], cells)
+
+
 def tables(found: Findings) -> list[Table]:
     fixed = found["fixed_threshold"] is not None
     title = (
@@ -175,18 +211,5 @@ def tables(found: Findings) -> list[Table]:
     if other := found.get("independent"):
         result.append(_curve(found, "The same, if the rows were independent", other["curve"]))
     if groups := found.get("groups"):
-        rows = [
-            [
-                row["group"],
-                row["hypothesis"],
-                f"{row['count']:,}",
-                f"{row['mean']:.4g}",
-                _probability(row["error"]),
-                "worst" if row["worst"] else "",
-            ]
-            for row in groups["rows"]
-        ]
-        at = _threshold(found, groups["threshold"], groups["n"])
-        title = f"Each group's error at n = {groups['n']:,} and threshold {at}"
-        result.append(Table(title, ["group", "class", "count", "mean", "error", ""], rows))
+        result.append(_groups(found, groups))
     return [*result, classes(found)]

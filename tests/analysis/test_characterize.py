@@ -29,6 +29,13 @@ def test_efficiency_of_ignoring_features():
     assert found[:4] == pytest.approx((0.6, 0.6, 0.1, 0.4), rel=0.03)
 
 
+@pytest.mark.parametrize("key", [None, jax.random.key(0)])
+def test_a_detector_worse_than_chance_has_no_exponent(key):
+    found = ldp.efficiency(lambda x: -x, Normal(0, 1), Normal(1, 1), key=key)
+    assert found[:4] == pytest.approx((0, 0, 0.125, 0.5), abs=0.01)
+    assert found.status == ldp.Status.OK
+
+
 def test_efficiency_by_quadrature():
     h0, h1 = Normal(-0.5, 1), Normal(0.5, 1)
     p = stats.norm.cdf(0.5)

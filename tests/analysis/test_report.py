@@ -63,3 +63,14 @@ def test_the_printed_threshold_still_holds(a):
 def test_constant_classes_still_get_a_report(tmp_path):
     ldp.analyze(np.zeros(100), np.ones(100)).report(tmp_path / "r.html")
     assert "--clip 0 1" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_summary_of_many_groups_shows_the_worst_and_states_its_scope():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(25), 400)
+    scores0, scores1 = rng.random(group.size) < 0.05 + group / 100, rng.random(2000) < 0.9
+    a = ldp.analyze(scores0 * 1.0, scores1 * 1.0, groups0=[f"g{g}" for g in group])
+    text = " ".join(str(a.summary(n=[50])).split())
+    assert "a new group may do far worse" in text
+    assert "The worst 20 of 25 groups" in text
+    assert "g24 H0" in text
+    assert "g0 H0" not in text
