@@ -9,18 +9,22 @@ loop and keeps half of its output. Written out, they are about twice as fast.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcinv
 
 Seed = tuple[int, ...]
 """The user's key, then numbers that say which part of the work this is."""
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
+_ROOTS = 46**-0.5, 1.0
+"""The range of 1/√(1 − log p), for p down to 2⁻⁶⁴."""
 
 
 def seed_of(key: Any) -> Seed:
@@ -94,9 +98,31 @@ class Stream(NamedTuple):
     def normal(self, count: int, size: int, dtype: Any, part: int = 0) -> jax.Array:
         """Standard normals of shape (count, size)."""
         high, low = self.words(count, size, part)
-        z = ndtri(_unit(high >> 1, low, dtype))
-        return self._once(jnp.where(high & 1, z, -z))
+        z = _magnitude(2 * _unit(high >> 1, low, dtype))
+        return self._once(jnp.where(high & 1, -z, z))
 
 
 def _unit(high: jax.Array, low: jax.Array, dtype: Any) -> jax.Array:
     return (high.astype(dtype) + (low.astype(dtype) + 0.5) * 2.0**-32) * 2.0**-32
+
+
+@functools.cache
+def _coefficients(degree: int) -> Any:
+    def ratio(root: Any) -> Any:
+        depth = root**-2 - 1
+        return 2**0.5 * erfcinv(np.exp(-depth)) / depth
+
+    fitted = Chebyshev.interpolate(ratio, degree, _ROOTS)
+    return fitted.convert(_ROOTS, Polynomial).coef.tolist()
+
+
+def _magnitude(p: jax.Array) -> jax.Array:
+    """The |z| that a standard normal exceeds with probability p.
+
+    z/log p is smooth in 1/√(1 − log p), so one short polynomial reaches the precision of p. JAX's
+    ``ndtri`` evaluates six, and would take most of the time of a draw.
+    """
+    depth = -jnp.log(p)
+    x = (2 * jax.lax.rsqrt(1 + depth) - sum(_ROOTS)) / (_ROOTS[1] - _ROOTS[0])
+    coefficients = _coefficients(10 if p.dtype == jnp.float32 else 24)
+    return depth * functools.reduce(lambda total, c: total * x + c, reversed(coefficients))

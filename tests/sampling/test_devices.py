@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ldpjax.models import Bernoulli, Laplace
-from ldpjax.sampling import chains, kernels, monte_carlo, probes
+from ldpjax.sampling import chains, detours, kernels, monte_carlo, probes
 from ldpjax.sampling import target as targets
 from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.weights import Weight
@@ -61,6 +61,8 @@ def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypat
             moved.particles.value,
             chains.at_tilts(target, stream, first, jnp.ones(16), 32),
             probes.probe(target, stream, 8.0, 0.0, target.batch, 1.0 if gradients else None),
+            detours.along_gradients(target, stream, 8.0, 1.0, target.batch),
+            detours.from_particles(target, stream, first.z, jnp.arange(target.batch)),
             monte_carlo.count(target, stream, 1000, None, jnp.zeros((1, 32))),
         )
 

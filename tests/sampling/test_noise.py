@@ -31,6 +31,15 @@ def test_float32_normals_reach_past_nine_sigma(monkeypatch):
     assert float(z[0, 0]) == pytest.approx(stats.norm.isf(2.0**-65), rel=1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 1e-6), (np.float64, 1e-11)])
+def test_normal_quantiles_are_right_to_rounding(dtype, error):
+    p = np.append(np.geomspace(2.0**-64, 1, 2000), np.linspace(0.001, 1, 2000)).astype(dtype)
+    with jax.enable_x64(True):
+        found = np.asarray(jax.jit(noise._magnitude)(p))
+    assert found.dtype == dtype
+    assert found == pytest.approx(stats.norm.isf(p.astype(float) / 2), rel=error, abs=1e-15)
+
+
 def test_keys_of_both_styles_are_taken_and_nothing_else():
     assert noise.seed_of(jax.random.key(3)) == noise.seed_of(jax.random.PRNGKey(3))
     for bad in (0, None, jax.random.split(jax.random.key(0))):
