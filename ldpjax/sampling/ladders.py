@@ -35,6 +35,7 @@ _CORRELATION, _SMALL_BATCH_CORRELATION = 0.35, 0.2
 """What the moves should leave of T's memory. Small runs are more skewed, and must forget more."""
 _STUCK = 0.85
 _KEPT_BYTES = 2**26
+_FEWEST_PEAKS = 48
 _UNBIASED_PILOT = 1024
 """A pilot's bias falls as one over its particles. With 256 it reaches 5%, too much to count."""
 
@@ -88,7 +89,7 @@ class Ladder:
         anchors: For each rung, the highest level that it answers, and a rough log tail there.
         detours: For each rung, probes made from the pilot's particles between its anchor and the
             one before, by opening a rare gate. Shape (3, count).
-        peaks: For each rung, a size that hardly any particle has a coordinate beyond.
+        peaks: For each rung, a size that the coordinates of particles at its anchor rarely pass.
         first: The first batch that counts toward an estimate.
     """
 
@@ -253,7 +254,8 @@ class Ladder:
         found = np.array(opened, np.float64)
         found[1] += log_weights[chosen] - np.log(np.bincount(chosen)[chosen] * self.runs)
         self.detours.append(found if len(between) else found[:, :0])
-        self.peaks.append(float(np.quantile(peaks, 0.99)))
+        top = np.asarray(peaks)[values >= self.anchors[k][0]]
+        self.peaks.append(float(np.quantile(top, 0.99)) if len(top) >= _FEWEST_PEAKS else math.inf)
 
     def _anchored(self, k: int, level: float) -> tuple[float, float]:
         estimates = log_tails(*self.own_points(0, k), np.array([level]))

@@ -135,6 +135,12 @@ def test_an_impulse_that_needs_help_from_the_other_observations_is_not_missed(gr
     assert np.all(found.log_upper < -7)
 
 
+def test_a_steep_staircase_is_not_taken_for_a_missed_impulse():
+    steps = np.array([3.0, 4.0, 5.0])
+    found = ldp.tilted_tail(KEY, lambda x: jnp.floor(x).max(), Normal(0.0, 1.0, 3), steps)
+    close(found, LOG_Q(steps) + math.log(3))
+
+
 def test_a_small_patch_that_overrules_the_rest_of_an_image_is_not_missed():
     def statistic(x):
         return jnp.maximum(x[8:].sum(), 20 * (x[:8].sum() - 6))
