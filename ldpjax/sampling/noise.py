@@ -108,12 +108,14 @@ def _unit(high: jax.Array, low: jax.Array, dtype: Any) -> jax.Array:
 
 @functools.cache
 def _coefficients(degree: int) -> Any:
+    """Highest power first."""
+
     def ratio(root: Any) -> Any:
         depth = root**-2 - 1
         return 2**0.5 * erfcinv(np.exp(-depth)) / depth
 
     fitted = Chebyshev.interpolate(ratio, degree, _ROOTS)
-    return fitted.convert(_ROOTS, Polynomial).coef.tolist()
+    return fitted.convert(_ROOTS, Polynomial).coef[::-1]
 
 
 def _magnitude(p: jax.Array) -> jax.Array:
@@ -124,5 +126,5 @@ def _magnitude(p: jax.Array) -> jax.Array:
     """
     depth = -jnp.log(p)
     x = (2 * jax.lax.rsqrt(1 + depth) - sum(_ROOTS)) / (_ROOTS[1] - _ROOTS[0])
-    coefficients = _coefficients(10 if p.dtype == jnp.float32 else 24)
-    return depth * functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+    degree = 10 if p.dtype == jnp.float32 else 24
+    return depth * jnp.polyval(_coefficients(degree).astype(p.dtype), x, unroll=degree + 1)
