@@ -23,7 +23,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from ldpjax.models.pytree import Pytree
-from ldpjax.theory.program import trace
+from ldpjax.tracing import trace
 
 Function = Callable[..., Any]
 _MAX_SEARCHED = 256

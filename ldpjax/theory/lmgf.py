@@ -22,7 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ldpjax.theory.program import Program, trace
+from ldpjax.tracing import Program, trace
 
 
 class Kernel(Protocol):
