@@ -15,8 +15,8 @@ from .detectors import load as load
 from .detectors import save as save
 from .detectors import train as train
 from .detectors import train_many as train_many
-from .estimation.resampling import resampled_tail as resampled_tail
-from .estimation.summary import Summary as Summary
+from .inference.resampling import resampled_tail as resampled_tail
+from .inference.summary import Summary as Summary
 from .models import MeanOf as MeanOf
 from .models import llr as llr
 from .models import quadrature_lmgf as quadrature_lmgf

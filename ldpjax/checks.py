@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 MAX_N = 10**9
 MAX_POINTS = 10_000
 MAX_GROUPS = 1_000
+MAX_SUBJECT_ROWS = 10**8
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> None:
@@ -25,8 +26,15 @@ def side(value: str) -> int:
     return 1 if value == "upper" else -1
 
 
+def side_of(sign: int) -> Any:
+    """The name of the tail with that sign."""
+    return "upper" if sign > 0 else "lower"
+
+
 def numbers(name: str, value: ArrayLike) -> NDArray[np.float64]:
     """Real numbers, as float64."""
+    if isinstance(value, range):  # It may stand for more numbers than memory holds.
+        _check_size(len(value))
     try:
         array = np.asarray(value)
         if array.dtype.kind != "c":
@@ -68,6 +76,10 @@ def observations(value: ArrayLike) -> NDArray[np.int64]:
 def broadcast(*arrays: NDArray[Any]) -> tuple[NDArray[Any], ...]:
     """Broadcast the arguments of one question, up to ``MAX_POINTS`` answers."""
     spread = np.broadcast_arrays(*arrays)
-    if spread[0].size > MAX_POINTS:
-        raise ValueError(f"at most {MAX_POINTS:,} points at once; got {spread[0].size:,}")
+    _check_size(spread[0].size)
     return tuple(spread)
+
+
+def _check_size(points: int) -> None:
+    if points > MAX_POINTS:
+        raise ValueError(f"at most {MAX_POINTS:,} points at once; got {points:,}")

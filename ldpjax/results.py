@@ -9,7 +9,7 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +42,8 @@ class Status(enum.IntEnum):
     NOT_MIXING = 13
     NOT_FINITE = 14
     NO_EXPONENT = 15
+    TOO_FEW_SUBJECTS = 16
+    CONTRADICTED = 17
 
     @property
     def reason(self) -> str:
@@ -64,7 +66,7 @@ _EXPLANATIONS = {
     Status.BEYOND_DATA: ("beyond the data", "collect more scores, or clip them"),
     Status.DEPENDENT_ROWS: (
         "dependent rows",
-        "collect a longer series, name the groups, or declare the rows independent",
+        "name the subjects or groups, declare a series or independence, or record a longer series",
     ),
     Status.NO_THRESHOLD: ("no threshold holds this level", "raise n, or collect more scores"),
     Status.NOT_SEPARATED: (
@@ -80,6 +82,11 @@ _EXPLANATIONS = {
         "make the statistic finite everywhere",
     ),
     Status.NO_EXPONENT: ("the error does not fall exponentially", "read the error at each n"),
+    Status.TOO_FEW_SUBJECTS: ("too few subjects", "collect scores from more subjects"),
+    Status.CONTRADICTED: (
+        "consecutive rows of the input err more often",
+        "name the subjects or groups, or declare a series",
+    ),
 }
 _BY_VALUE = np.array(list(Status), dtype=object)
 
@@ -119,6 +126,17 @@ def format_probability(log_p: float, *, round_up: bool = False) -> str:
     return f"{mantissa:.2f}e{exponent}"
 
 
+class Verdict(NamedTuple):
+    """One probability in logs, or one exponent, before anything is withheld."""
+
+    plugin: float
+    lower: float
+    upper: float
+    status: Status
+    method: str = "convolution"
+    extrapolated: bool = False
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """A probability, or an array of them, with an interval and a verdict.
@@ -132,6 +150,7 @@ class Estimate:
         status: A :class:`Status`, or an object array of them.
         method: How the number was computed.
         log_plugin: The unguarded value, for studying the method. Never quote it.
+        extrapolated: Whether it rests on a tail fitted beyond the data.
     """
 
     log_p: Any
@@ -140,6 +159,7 @@ class Estimate:
     status: Any
     method: str
     log_plugin: Any
+    extrapolated: Any = False
 
     @classmethod
     def of(
@@ -149,11 +169,13 @@ class Estimate:
         log_upper: ArrayLike,
         status: ArrayLike,
         method: str,
+        extrapolated: ArrayLike = False,
     ) -> Estimate:
         """Broadcast the parts, and withhold the estimate wherever the status is not OK."""
-        plugin, lower, upper, code = np.broadcast_arrays(
+        plugin, lower, upper, code, fitted = np.broadcast_arrays(
             *(np.asarray(x, np.float64) for x in (log_plugin, log_lower, log_upper)),
             np.asarray(status, np.intp),
+            np.asarray(extrapolated, bool),
         )
         ok = code == Status.OK
         return cls(
@@ -163,17 +185,18 @@ class Estimate:
             status=_BY_VALUE[code[()]],
             method=method,
             log_plugin=plugin.copy()[()],
+            extrapolated=fitted.copy()[()],
         )
 
     @classmethod
     def stack(cls, estimates: Sequence[Estimate]) -> Estimate:
         """Join estimates of one shape along a new first axis."""
-        plugin, lower, upper, status = (
+        plugin, lower, upper, status, fitted = (
             [getattr(e, name) for e in estimates]
-            for name in ("log_plugin", "log_lower", "log_upper", "status")
+            for name in ("log_plugin", "log_lower", "log_upper", "status", "extrapolated")
         )
         methods = dict.fromkeys(m for e in estimates for m in e.method.split(", ") if m)
-        return cls.of(plugin, lower, upper, status, ", ".join(methods))
+        return cls.of(plugin, lower, upper, status, ", ".join(methods), fitted)
 
     @property
     def ok(self) -> Any:
@@ -190,9 +213,9 @@ class Estimate:
         return np.shape(self.log_p)
 
     def __getitem__(self, index: Any) -> Estimate:
-        parts = (self.log_plugin, self.log_lower, self.log_upper, self.status)
-        plugin, lower, upper, status = (np.asarray(x)[index] for x in parts)
-        return Estimate.of(plugin, lower, upper, status, self.method)
+        parts = (self.log_plugin, self.log_lower, self.log_upper, self.status, self.extrapolated)
+        plugin, lower, upper, status, fitted = (x[index] for x in np.broadcast_arrays(*parts))
+        return Estimate.of(plugin, lower, upper, status, self.method, fitted)
 
     def columns(self, prefix: str) -> dict[str, Any]:
         """The fields as table columns named ``prefix_log_p`` and so on, with the status by name."""
@@ -203,9 +226,11 @@ class Estimate:
     def brief(self) -> str:
         """One probability as table text: ``p [lower, upper]``, or ``< bound`` when withheld."""
         upper = format_probability(self.log_upper, round_up=True)
+        mark = ", extrapolated" if self.extrapolated else ""
         if not self.ok:
-            return f"< {upper}"
-        return f"{format_probability(self.log_p)} [{format_probability(self.log_lower)}, {upper}]"
+            return f"< {upper}{mark}"
+        lower = format_probability(self.log_lower)
+        return f"{format_probability(self.log_p)} [{lower}, {upper}]{mark}"
 
     def __str__(self) -> str:
         if self.shape:

@@ -1,4 +1,4 @@
-"""Predictions from half of the scores, against plain counting on the other half."""
+"""Predictions from half of the data, against plain counting on the other half."""
 
 from __future__ import annotations
 
@@ -8,65 +8,61 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ldpjax import checks
-from ldpjax.analysis.datasets import dataset
-from ldpjax.estimation.sources import ScoreSource
-from ldpjax.estimation.summary import LEADING_ROWS
-from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
-from ldpjax.theory.search import first_nonnegative
+from ldpjax.analysis.tables import dataset
+from ldpjax.analysis.two_class import TwoClass
+from ldpjax.exact.search import invert_tail
+from ldpjax.results import CONFIDENCE, Estimate
+from ldpjax.sources.base import Source
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from ldpjax.analysis.core import Analysis
-
 _FEWEST_ROWS = 40
 _EXPECTED_EVENTS = 8
+_SIZES = (1, 3, 10, 30, 100, 300, 1000)
 
 
-def _predicted(source: ScoreSource, n: int, log_p: float, side: Side) -> float:
-    """A threshold at which the predicted error is a little above exp(log_p)."""
-    sign, start, std = checks.side(side), source.guess(n, log_p, side), source.bulk(n)[1]
+def _predicted(source: Source, n: int, log_p: float, sign: int) -> float:
+    """A threshold at which the predicted error, or failing that its limit, is about exp(log_p)."""
 
-    def gap(steps: float) -> float:
-        plugin = source.assess(n, start - sign * steps * std, sign, CONFIDENCE, False).plugin
-        return float(np.fmax(plugin - log_p, -10))
+    def log_tail(cut: float) -> float:
+        plugin = source.log_plugin(n, sign * cut, sign)
+        return source.log_upper(n, sign * cut, sign, CONFIDENCE) if math.isnan(plugin) else plugin
 
-    return start - sign * std * first_nonnegative(gap, 0.0, 0.5, xtol=0.02, ftol=0.3)
+    start, std = sign * source.guess(n, log_p, sign), source.bulk(n)[1]
+    return sign * invert_tail(log_tail, log_p, start, std) if std else math.nan
 
 
-def _checks(source: ScoreSource, side: Side, sizes: Sequence[int]) -> list[tuple[Any, ...]]:
-    summary = source.summary
-    if summary.count < _FEWEST_ROWS or (summary.is_sorted and summary.count > LEADING_ROWS):
+def _checks(source: Source, sign: int, sizes: Sequence[int]) -> list[tuple[Any, ...]]:
+    if source.sampled or source.histogram().total < _FEWEST_ROWS or not (halves := source.halves()):
         return []
-    fitted, draws = source.halves()
-    found = []
+    (fitted, held_out), found = halves, []
     for n in sizes:
-        held = draws(n)
-        if held.size < 3 * _EXPECTED_EVENTS:
+        trials = held_out(n, math.inf, sign)[0].windows
+        if trials < 3 * _EXPECTED_EVENTS:
             continue
         # The thresholds come from the prediction alone, so the counts do not choose them.
-        levels = np.geomspace(0.3, _EXPECTED_EVENTS / held.size, 3)
-        for at in dict.fromkeys(_predicted(fitted, n, math.log(level), side) for level in levels):
-            events = int(np.sum(held >= at if side == "upper" else held < at))
-            if events:
-                found.append((n, at, events, held.size, fitted.tail(n, at, side, CONFIDENCE)))
+        levels = np.geomspace(0.3, _EXPECTED_EVENTS / trials, 3)
+        for at in dict.fromkeys(_predicted(fitted, n, math.log(level), sign) for level in levels):
+            if math.isfinite(at):
+                count, counted = held_out(n, at, sign)
+                predicted = fitted.tail(n, at, sign, CONFIDENCE)
+                found.append((n, at, count.events, trials, predicted, Estimate.of(*counted)))
     return found
 
 
-def backtest(a: Analysis) -> xr.Dataset | None:
-    """One row for each check at which counting has events, or None if there is none."""
-    if not (isinstance(a.h0, ScoreSource) and isinstance(a.h1, ScoreSource)):
-        return None
-    sizes = a.sizes or (1, 3, 10, 30, 100)
-    rows = [("false alarm", *row) for row in _checks(a.h0, "upper", sizes)]
-    rows += [("miss", *row) for row in _checks(a.h1, "lower", sizes)]
+def backtest(a: TwoClass, also: Sequence[int] = ()) -> xr.Dataset | None:
+    """A row for each check, at the usual n and ``also``; None if there is too little to count."""
+    sizes = a.sizes or sorted({*_SIZES, *also})
+    rows = [
+        (error.replace("_", " "), *row)
+        for _, error, source, sign in a.hypotheses
+        for row in _checks(source, sign, sizes)
+    ]
     if not rows:
         return None
-    error, n, at, events, trials, predictions = zip(*rows, strict=True)
-    predicted = Estimate.stack(predictions)
-    lower, upper = binomial_interval(events, trials)
-    counted = Estimate.of(np.log(np.divide(events, trials)), lower, upper, Status.OK, "count")
+    error, n, at, events, trials, predictions, counts = zip(*rows, strict=True)
+    predicted, counted = Estimate.stack(predictions), Estimate.stack(counts)
     variables = {
         "error": error,
         "n": n,
@@ -75,6 +71,7 @@ def backtest(a: Analysis) -> xr.Dataset | None:
         "trials": trials,
         **predicted.columns("predicted"),
         **counted.columns("counted"),
-        "agrees": (predicted.log_lower <= upper) & (lower <= predicted.log_upper),
+        "agrees": (predicted.log_lower <= counted.log_upper)
+        & (counted.log_lower <= predicted.log_upper),
     }
     return dataset(("check",), variables, {})

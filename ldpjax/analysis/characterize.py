@@ -15,14 +15,14 @@ from ldpjax import checks, theory
 from ldpjax.analysis import exponents
 from ldpjax.analysis.scores import ScoreAnalysis, analyze
 from ldpjax.detectors.scoring import score_blocks
-from ldpjax.estimation.sources import Independent
-from ldpjax.estimation.summary import Summary
+from ldpjax.inference.summary import Summary
 from ldpjax.models import Model, draw_of, llr, quadrature_lmgf
 from ldpjax.models.functions import Function
 from ldpjax.results import CONFIDENCE, Status
+from ldpjax.sources.independent import Independent
 
 
-def characterize(detector: Function, x0: Any, x1: Any, **options: Any) -> ScoreAnalysis:
+def characterize(detector: Function, x0: Any, x1: Any = None, **options: Any) -> ScoreAnalysis:
     """Score held-out rows in bounded batches, then ``analyze`` the scores.
 
     Args:
@@ -30,7 +30,7 @@ def characterize(detector: Function, x0: Any, x1: Any, **options: Any) -> ScoreA
             are frozen, in a copy.
         x0: Rows from H0 that were not used in training, of shape (m0, ...); (m0,) for one feature.
             An array, which may be memory-mapped, or an iterator of arrays.
-        x1: The same from H1.
+        x1: The same from H1, if there are any.
         **options: Those of ``analyze``.
 
     Example:
@@ -41,9 +41,10 @@ def characterize(detector: Function, x0: Any, x1: Any, **options: Any) -> ScoreA
         True
     """
     classes: list[Any] = []
-    for k, x in enumerate((x0, x1)):
-        blocks, grouped = score_blocks(detector, x, f"x{k}"), options.get(f"groups{k}") is not None
-        classes.append(np.concatenate(list(blocks)) if grouped else _summarized(blocks))
+    for k, x in enumerate((x0,) if x1 is None else (x0, x1)):
+        blocks = score_blocks(detector, x, f"x{k}")
+        labelled = any(options.get(f"{name}{k}") is not None for name in ("groups", "subjects"))
+        classes.append(np.concatenate(list(blocks)) if labelled else _summarized(blocks))
     return analyze(*classes, **options)
 
 
@@ -100,7 +101,7 @@ def _by_sampling(score: Function, models: tuple[Model, Model], key: Any, count: 
     if h1.limit_mean() <= mean:
         return _Exponents(0.0, 0.0, mean, Status.OK)
     chernoff = exponents.chernoff(h0, h1)
-    stein = exponents.Exponent.of(exponents.exponent(h1, mean, "lower", CONFIDENCE), mean)
+    stein = exponents.Exponent.of(exponents.exponent(h1, mean, -1, CONFIDENCE), mean)
     return _Exponents(chernoff.value, stein.value, mean, chernoff.status or stein.status)
 
 

@@ -7,12 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ldpjax import checks
-from ldpjax.analysis.source import Source
-from ldpjax.estimation.sources import ScoreSource
-from ldpjax.estimation.tail import Verdict
-from ldpjax.results import CONFIDENCE, Side, Status
-from ldpjax.theory.search import first_nonnegative
+from ldpjax.exact.search import first_nonnegative
+from ldpjax.results import CONFIDENCE, Status, Verdict
+from ldpjax.sources.base import Source
 
 
 class Exponent(NamedTuple):
@@ -53,7 +50,7 @@ def _concentrates(source: Source) -> bool:
     A mean of scores does. A statistic that only divides a fixed quantity by n, as a CNN's logit
     does under H0, narrows as 1/n, and one n alone cannot tell the two apart.
     """
-    if isinstance(source, ScoreSource) and source.sizes is None:
+    if source.averages:
         return True
     sizes = source.sizes or (16, 64)
     if len(sizes) < 2:
@@ -63,9 +60,9 @@ def _concentrates(source: Source) -> bool:
     return min(wide, narrow) > 0 and 0.2 < math.log(wide / narrow) / math.log(large / small) < 0.8
 
 
-def exponent(source: Source, threshold: float, side: Side, confidence: float | None) -> Verdict:
+def exponent(source: Source, threshold: float, sign: int, confidence: float | None) -> Verdict:
     """The rate at which a tail falls with n; unchecked and without limits for None."""
-    found = source.exponent(threshold, checks.side(side), confidence)
+    found = source.exponent(threshold, sign, confidence)
     return found if _concentrates(source) else found._replace(status=Status.NO_EXPONENT)
 
 
@@ -76,15 +73,15 @@ def chernoff(h0: Source, h1: Source) -> Exponent:
 
     def gap(share: float) -> float:
         at = low + share * (high - low)
-        rates = exponent(h0, at, "upper", None).plugin, exponent(h1, at, "lower", None).plugin
+        rates = exponent(h0, at, 1, None).plugin, exponent(h1, at, -1, None).plugin
         return float(np.subtract(*np.sqrt(np.fmin(rates, 1e4))))
 
     if low < high:
         share = first_nonnegative(gap, 0.5, 0.25, xtol=1e-10, ftol=1e-10, bounds=(0, 1))
         threshold = low + float(np.fmin(share, 1.0)) * (high - low)
     both = (
-        exponent(h0, threshold, "upper", CONFIDENCE),
-        exponent(h1, threshold, "lower", CONFIDENCE),
+        exponent(h0, threshold, 1, CONFIDENCE),
+        exponent(h1, threshold, -1, CONFIDENCE),
     )
     plugin = min(verdict.plugin for verdict in both)
     status = next((v.status for v in both if v.status != Status.OK), Status.OK)

@@ -1,28 +1,26 @@
-"""What an Analysis has to say for a pair of targets, as plain data for text, JSON and pages."""
+"""What an analysis has to say for a pair of targets, for text, JSON and pages."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ldpjax import checks
-from ldpjax.analysis import datasets
-from ldpjax.analysis.searches import RequiredN
-from ldpjax.estimation.groups import Grouped
-from ldpjax.estimation.series import Series
-from ldpjax.estimation.sources import Independent, ScoreSource
-from ldpjax.estimation.tail import ENOUGH_SAMPLES
+from ldpjax.analysis import tables
+from ldpjax.analysis.search import RequiredN
+from ldpjax.analysis.two_class import TwoClass
 from ldpjax.results import CONFIDENCE, LOG_10, Estimate, Status
 
-if TYPE_CHECKING:
-    from ldpjax.analysis.core import Analysis
-    from ldpjax.analysis.scores import ScoreAnalysis
+Findings = dict[str, Any]
+"""The keys of the JSON output, with Estimates, Statuses and NaN still as they are."""
+
+_SHORT = (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     """Plain Python values, with None for whatever strict JSON cannot hold."""
     if isinstance(value, Estimate):
         logs = {
@@ -30,140 +28,118 @@ def _strict(value: Any) -> Any:
             "log10_lower": value.log_lower,
             "log10_upper": value.log_upper,
         }
-        return _strict({key: log / LOG_10 for key, log in logs.items()} | {"status": value.status})
+        plain = {key: log / LOG_10 for key, log in logs.items()}
+        return strict(plain | {"status": value.status, "extrapolated": value.extrapolated})
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        # An Estimate under the key "estimate" lends its own keys to the dictionary.
+        items = {key: strict(item) for key, item in value.items()}
+        return items.pop("estimate", {}) | items
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [strict(item) for item in value]
     if isinstance(value, Status):
         return value.name
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def classes(a: Analysis) -> dict[str, Any]:
+def classes(a: TwoClass) -> Findings:
     """The count, mean and standard deviation of each class's scores, or of its draws of T."""
-    described: dict[str, Any] = {"averages_scores": isinstance(a.h0, ScoreSource) and not a.sizes}
-    for name, source in (("h0", a.h0), ("h1", a.h1)):
-        if isinstance(source, ScoreSource):
-            count, (mean, std) = source.summary.count, source.summary.points.moments()
-        else:
-            values, counts = source.histogram()
-            count, mean = round(counts.sum()), np.average(values, weights=counts)
-            std = math.sqrt(np.average((values - mean) ** 2, weights=counts))
-        described[name] = {"count": count, "mean": a.sign * mean, "std": std}
-    return _strict(described)
+    described: Findings = {"averages_scores": a.h0.averages, "h0": None, "h1": None}
+    for name, _, source, _ in a.hypotheses:
+        points = source.histogram()
+        mean, std = points.moments() if points.values.size else (math.nan, math.nan)
+        described[name.lower()] = {"count": round(points.total), "mean": a.sign * mean, "std": std}
+    return described
 
 
-def _curve(
-    a: Analysis, n: ArrayLike, alpha: float, threshold: float | None
-) -> list[dict[str, Any]]:
-    found = datasets.errors(a, n, alpha if threshold is None else None, threshold)
+def curve(a: TwoClass, n: ArrayLike, alpha: float, threshold: float | None) -> list[Findings]:
+    found = tables.errors(a, n, alpha if threshold is None else None, threshold)
     return [
-        {
-            "n": k,
-            "threshold": found.threshold[i],
-            "false_alarm": found.false_alarm[i],
-            "miss": found.miss[i],
-        }
-        for i, k in enumerate(found.n)
+        {"n": k, "threshold": found.threshold[i], "miss": None}
+        | {name: error[i] for name, error in found.errors.items()}
+        for i, k in enumerate(found.n.tolist())
     ]
 
 
-def _required(found: RequiredN) -> dict[str, Any]:
-    return {"required_n": found.n, "threshold": found.threshold, "status": found.status}
+def answer(a: TwoClass, required: RequiredN, alpha: float, beta: float) -> Findings:
+    """A required n, with how many of the input's own windows err under it."""
+    counts, fitted = {}, False
+    if required.status == Status.OK:
+        n, at = int(required.n), a.sign * required.threshold
+        for (name, _, source, sign), level in zip(a.hypotheses, (alpha, beta), strict=True):
+            fitted |= bool(source.tail(n, at, sign, CONFIDENCE).extrapolated)
+            if count := source.count(n, at, sign, math.log(level)):
+                counts[name.lower()] = count._asdict()
+    found = dict(zip(("required_n", "threshold", "status"), required, strict=True))
+    return found | {"extrapolated": fitted, "counted": counts}
 
 
-def _scores_needed(a: Analysis, row: dict[str, Any], alpha: float, beta: float) -> dict[str, Any]:
-    """About how many scores would let the targets be tested at this row's n.
-
-    The share of the scores that stays effective falls about as a power of the probability: exactly
-    so for one observation, and for normal scores at any n.
-    """
-    needed = {}
-    for name, error, (source, side), target in zip(
-        ("h0", "h1"), ("false_alarm", "miss"), datasets.sides(a), (alpha, beta), strict=True
-    ):
-        short = row[error].status in (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
-        if not short or not isinstance(source, Independent) or isinstance(source, Series):
-            continue
-        count = source.summary.count
-        floor = source.log_upper(int(row["n"]), checks.side(side) * math.inf, side, CONFIDENCE)
-        if math.log(target) < floor < 0 and count > 2 * ENOUGH_SAMPLES:
-            power = math.log(count / ENOUGH_SAMPLES) * math.log(target) / floor
-            power = -math.log(target) if row["n"] == 1 else min(power, -math.log(target))
-            needed[name] = float(
-                f"{max(ENOUGH_SAMPLES * math.exp(min(power, 700)), 2 * count):.0e}"
-            )
-    return needed
+def _scores_needed(a: TwoClass, row: Findings, alpha: float, beta: float) -> Findings:
+    return {
+        name.lower(): count
+        for (name, error, source, sign), level in zip(a.hypotheses, (alpha, beta), strict=False)
+        if row[error].status in _SHORT
+        and (count := source.scores_needed(row["n"], math.log(level), sign))
+    }
 
 
-def _alternatives(
-    a: ScoreAnalysis, alpha: float, beta: float, required: RequiredN
-) -> dict[str, Any]:
-    """The answers under a clip, or with the certified bound."""
-    found: dict[str, Any] = {}
-    if a.clip is None and (clip := a.suggested_clip()):
-        clipped = a.clipped(clip).required_n(alpha, beta)
-        if clipped.status == Status.OK and not clipped.n > 0.9 * required.n:
-            found["suggested_clip"] = {"low": clip[0], "high": clip[1], **_required(clipped)}
-    if a.clip and np.isfinite(a.clip).all() and not a.is_dependent:
-        found["certified"] = _required(a.required_n(alpha, beta, method="certified"))
-    return found
+def _single_scores(a: TwoClass) -> list[Findings]:
+    """One score's errors at each power of ten in α, for as long as a threshold is of any use."""
+    rows = []
+    for alpha in (float(f"1e-{power}") for power in range(1, 13)):
+        (row,) = curve(a, [1], alpha, None)
+        if math.isnan(row["threshold"]) or row["false_alarm"].log_upper == -math.inf:
+            break
+        rows.append({"alpha": alpha, **row, "miss_at_alpha": None})
+        if a.has_h1:
+            rows[-1]["miss_at_alpha"] = a.miss_at(1, alpha)[1]
+            if row["miss"].log_plugin > math.log(0.99):
+                break
+    return rows
+
+
+def _groups(a: TwoClass, rows: list[Findings], required: float) -> Findings:
+    """Each group's error at the required n, or failing that at the largest that has a threshold."""
+    usable = [row for row in rows if math.isfinite(row["threshold"])]
+    if not usable:
+        return {}
+    row = min(
+        usable, key=lambda row: -row["n"] if math.isnan(required) else abs(row["n"] - required)
+    )
+    groups = tables.group_rows(a, row["n"], row["threshold"])
+    return (
+        {"groups": {"n": row["n"], "threshold": row["threshold"], "rows": groups}} if groups else {}
+    )
 
 
 def findings(
-    a: Analysis, alpha: float, beta: float, n: ArrayLike | None, threshold: float | None
-) -> dict[str, Any]:
-    from ldpjax.analysis.scores import ScoreAnalysis
-
+    a: TwoClass, alpha: float, beta: float, n: ArrayLike | None, threshold: float | None
+) -> Findings:
+    alpha, beta = checks.level("alpha", alpha), checks.level("beta", beta)
     if n is not None:
         checks.broadcast(a.checked_n(n))
     if threshold is not None and not math.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number; got {threshold}")
-    required = a.required_n(alpha, beta)
-    sizes = a.default_sizes(required.n) if n is None else n
-    curve = _curve(a, sizes, alpha, threshold)
-    for row in curve:
+    both: Findings = {"required_n": math.nan, "threshold": math.nan, "status": None}
+    both |= dict.fromkeys(("chernoff_information", "chernoff", "equal_error"))
+    if a.has_h1:
+        both |= answer(a, a.required_n(alpha, beta), alpha, beta)
+        both |= {"chernoff_information": a.chernoff.value, "chernoff": a.chernoff._asdict()}
+        if a.h0.averages:
+            both["equal_error"] = dict(zip(("estimate", "threshold"), a.equal_error(), strict=True))
+    rows = curve(a, a.default_sizes(both["required_n"]) if n is None else n, alpha, threshold)
+    for row in rows:
         row["scores_needed"] = _scores_needed(a, row, alpha, beta)
-    found = {
+    return {
         **classes(a),
         "alpha": alpha,
         "beta": beta,
         "confidence": CONFIDENCE,
         "lower_is_h1": a.sign < 0,
         "fixed_threshold": threshold,
-        **_required(required),
-        "chernoff_information": a.chernoff.value,
-        "chernoff": a.chernoff._asdict(),
-        "curve": curve,
+        **both,
+        "single_scores": _single_scores(a) if a.h0.averages else [],
+        "curve": rows,
+        **_groups(a, rows, both["required_n"]),
         "assumptions": a.notes,
     }
-    if isinstance(a, ScoreAnalysis):
-        found |= {
-            "clip": a.clip,
-            "log_odds": a.log_odds,
-            "dependent": a.is_dependent,
-            "grouped": any(isinstance(source, Grouped) for source in a.sources),
-            **_alternatives(a, alpha, beta, required),
-        }
-        if a.is_dependent:
-            other = a.independent.required_n(alpha, beta)
-            found["independent"] = {
-                **_required(other),
-                **_alternatives(a.independent, alpha, beta, other),
-                "curve": _curve(
-                    a.independent, a.default_sizes(other.n) if n is None else n, alpha, threshold
-                ),
-            }
-        usable = [row for row in curve if math.isfinite(row["threshold"])]
-        if usable:
-            row = min(
-                usable,
-                key=lambda row: (
-                    abs(row["n"] - required.n) if required.status == Status.OK else -row["n"]
-                ),
-            )
-            if groups := datasets.group_rows(a, int(row["n"]), row["threshold"]):
-                found["groups"] = {"n": row["n"], "threshold": row["threshold"], "rows": groups}
-    return _strict(found)

@@ -1,4 +1,4 @@
-"""The ways to read a tail from a source: the default, the certified bound, or a named formula."""
+"""The ways to read a tail: the default, the certified bound, the fitted law, or a named formula."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ldpjax import checks
-from ldpjax.analysis.searches import LogTail
-from ldpjax.analysis.source import Source
-from ldpjax.results import CONFIDENCE, Estimate, Side, Status
+from ldpjax.analysis.search import LogTail
+from ldpjax.precision import host_float64
+from ldpjax.results import CONFIDENCE, Estimate, Status
+from ldpjax.sources.base import Source
 
 if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
 
-GUARDED = ("auto", "certified")
+GUARDED = ("auto", "certified", "pareto")
 
 
 def check(method: str, confidence: float | None) -> None:
@@ -31,30 +32,37 @@ def check(method: str, confidence: float | None) -> None:
 def float64_lmgf(source: Source, n: int | None) -> Lmgf:
     import jax
 
-    with jax.enable_x64(True):
+    with host_float64():
         return jax.device_get(source.lmgf(n))
 
 
 def formula_threshold(lmgf: Lmgf, n: int, log_alpha: float, method: str) -> float:
-    import jax
-
     from ldpjax.theory import tail_threshold
 
-    with jax.enable_x64(True):
+    with host_float64():
         return float(tail_threshold(lmgf, log_alpha, n, "upper", method))
 
 
-def reading(method: str, confidence: float | None) -> LogTail:
+def _extrapolated(source: Source, n: int, threshold: float, sign: int, level: float) -> Estimate:
+    if n != 1:
+        raise ValueError(f'method="pareto" is for single scores, n = 1; got n = {n}')
+    return source.extrapolated(threshold, sign, level)
+
+
+def searched(method: str, confidence: float | None) -> LogTail:
     """What a search holds under its target: an upper limit, or for None the unguarded estimate."""
 
-    def log_tail(source: Source, n: int, threshold: float, side: Side) -> float:
+    def log_tail(source: Source, n: int, threshold: float, sign: int) -> float:
         if math.isnan(threshold):
             return math.nan
+        if method == "pareto":
+            found = _extrapolated(source, n, threshold, sign, confidence or CONFIDENCE)
+            return float(found.log_upper if confidence else found.log_plugin)
         if confidence is None:
-            return float(source.tail(n, threshold, side, CONFIDENCE).log_plugin)
+            return source.log_plugin(n, threshold, sign)
         if method == "certified":
-            return source.certified(n, threshold, checks.side(side), confidence)
-        return source.log_upper(n, threshold, side, confidence)
+            return source.certified(n, threshold, sign, confidence)
+        return source.log_upper(n, threshold, sign, confidence)
 
     return log_tail
 
@@ -63,7 +71,7 @@ def tail(
     source: Source,
     n: int,
     threshold: float,
-    side: Side,
+    sign: int,
     method: str,
     confidence: float,
     lmgf: Callable[[Source, int], Lmgf],
@@ -73,17 +81,17 @@ def tail(
     """
     if math.isnan(threshold):
         return Estimate.of(math.nan, -math.inf, 0.0, Status.NO_THRESHOLD, "")
-    found = source.tail(n, threshold, side, confidence)
+    if method == "pareto":
+        return _extrapolated(source, n, threshold, sign, confidence)
+    found = source.tail(n, threshold, sign, confidence)
     if method == "auto":
         return found
     if method == "certified":
-        bound = source.certified(n, threshold, checks.side(side), confidence)
+        bound = source.certified(n, threshold, sign, confidence)
         return Estimate.of(found.log_plugin, -math.inf, bound, found.status, method)
-    import jax
-
     from ldpjax.theory import log_tail
 
-    with jax.enable_x64(True):
-        value = float(log_tail(lmgf(source, n), threshold, n, side, method))
+    with host_float64():
+        value = float(log_tail(lmgf(source, n), threshold, n, checks.side_of(sign), method))
     status = found.status or (Status.NOT_CONVERGED if math.isnan(value) else Status.OK)
-    return Estimate.of(value, found.log_lower, found.log_upper, status, method)
+    return Estimate.of(value, found.log_lower, found.log_upper, status, method, found.extrapolated)

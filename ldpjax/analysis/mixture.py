@@ -18,18 +18,19 @@ from ldpjax import checks
 from ldpjax.analysis.exponents import Exponent
 from ldpjax.detectors.networks import Mixture, named_classes
 from ldpjax.detectors.scoring import map_rows
-from ldpjax.estimation.dependence import is_dependent
-from ldpjax.estimation.sources import UNBOUNDED, Independent
-from ldpjax.estimation.summary import Summary
+from ldpjax.exact.convolution import Floats, dot
+from ldpjax.inference.dependence import is_dependent
+from ldpjax.inference.summary import Summary
+from ldpjax.precision import host_float64
 from ldpjax.results import CONFIDENCE, Side, Status
+from ldpjax.sources.independent import Independent
 from ldpjax.theory import composite_exponent
-from ldpjax.theory.convolution import Floats, dot
 
 MAX_THRESHOLDS = 1000
 
 
 def _exponents(scores: Floats, nulls: int, thresholds: Floats, side: Side) -> list[Exponent]:
-    with jax.enable_x64(True):
+    with host_float64():
         found = composite_exponent(
             scores[:, nulls:], thresholds, side, null_scores=scores[:, :nulls]
         )
@@ -39,8 +40,8 @@ def _exponents(scores: Floats, nulls: int, thresholds: Floats, side: Side) -> li
         status = Status.NOT_CONVERGED
         if not math.isnan(plugin):
             summary, status = Summary().add(dot(scores, coefficients)), Status.DEPENDENT_ROWS
-            if not is_dependent(summary, len(thresholds)):
-                source = Independent(summary, UNBOUNDED)
+            if not is_dependent(summary.rows, len(thresholds)):
+                source = Independent(summary)
                 return Exponent.of(
                     source.exponent(threshold, checks.side(side), CONFIDENCE), threshold
                 )

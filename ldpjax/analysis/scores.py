@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +12,23 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from ldpjax import checks
+from ldpjax.analysis import findings, floor
 from ldpjax.analysis.core import Analysis
-from ldpjax.analysis.datasets import HYPOTHESES
-from ldpjax.estimation.dependence import is_dependent
-from ldpjax.estimation.groups import Grouped, split_by_group
-from ldpjax.estimation.series import Series
-from ldpjax.estimation.sources import UNBOUNDED, Independent, Range, ScoreSource
-from ldpjax.estimation.summary import LEADING_ROWS, Summary
-
-Parts = dict[str | None, Summary]
-"""A class's scores by group, or under None if it has no groups."""
+from ldpjax.analysis.inputs import rows_of
+from ldpjax.analysis.readings import DEPENDENCES, Rows
+from ldpjax.exact.lattice import find_lattice
+from ldpjax.exact.points import Points
+from ldpjax.inference.summary import Summary
+from ldpjax.inference.tail import may_step_up
+from ldpjax.inference.verdicts import SATURATED
+from ldpjax.results import Status
+from ldpjax.sources.sample import UNBOUNDED, Range
 
 _ROUNDING = 1e-3
 """How far outside [0, 1] a stored probability may have been rounded."""
+
+_SMALL_SCALE = 12
+"""Scores with no more distinct values than this, as from 0 to 10, are taken to show their range."""
 
 
 class _Settings(NamedTuple):
@@ -33,22 +37,10 @@ class _Settings(NamedTuple):
     log_odds: bool
     clip: Range | None  # In the user's sign, and in log-odds if those are taken.
 
-
-def summary_of(scores: ArrayLike | Summary, name: str) -> Summary:
-    summary = (
-        Summary.joined([scores]) if isinstance(scores, Summary) else Summary().add(scores, name)
-    )
-    if not summary.count:
-        raise ValueError(f"{name} is empty: there are no scores to analyze")
-    return summary
-
-
-def _parts(scores: Any, groups: ArrayLike | None, name: str) -> Parts:
-    if groups is None:
-        return {None: summary_of(scores, name)}
-    if isinstance(scores, Summary):
-        raise ValueError(f"groups need the rows themselves, and {name} is a Summary")
-    return dict(split_by_group(scores, groups, name).items())
+    def prepared(self, scores: np.ndarray) -> np.ndarray:
+        """The scores that are averaged, with larger ones pointing to H1."""
+        scores = logit(np.clip(scores, 0, 1)) if self.log_odds else scores
+        return (-1 if self.lower_is_h1 else 1) * np.clip(scores, *(self.clip or UNBOUNDED))
 
 
 def _clip_range(clip: Sequence[float] | None, log_odds: bool) -> Range | None:
@@ -67,10 +59,9 @@ def _clip_range(clip: Sequence[float] | None, log_odds: bool) -> Range | None:
     return float(ends[0]), float(ends[1])
 
 
-def _check_probabilities(classes: Sequence[Parts], clip: Range | None) -> None:
+def _check_probabilities(classes: Sequence[Rows], clip: Range | None) -> None:
     values, counts = (
-        np.concatenate(column)
-        for column in zip(*(s.points for c in classes for s in c.values()), strict=True)
+        np.concatenate(column) for column in zip(*(c.summary.points for c in classes), strict=True)
     )
     outside = round(counts[(values < -_ROUNDING) | (values > 1 + _ROUNDING)].sum())
     if outside:
@@ -100,34 +91,45 @@ def check_direction(mean0: float, mean1: float, lower_is_h1: bool) -> None:
         )
 
 
+def _shown_range(classes: Sequence[Rows], settings: _Settings) -> Range:
+    """The ends of a small scale that only the class which does not err there reaches."""
+    parts = [rows.summary.points for rows in classes]
+    if len(parts) < 2 or max(points.values.size for points in parts) > _SMALL_SCALE:
+        return UNBOUNDED
+    parts = [Points.of(settings.prepared(values), counts) for values, counts in parts]
+    both = Points.of(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    span, ends = find_lattice(both.values).span, []
+    for own, sign in ((parts[1], -1), (parts[0], 1)):
+        values, counts = scale = both.oriented(sign)
+        shown = counts[-1] >= SATURATED and not may_step_up(scale, span)
+        shown &= values.size <= _SMALL_SCALE and own.oriented(sign).values[-1] < values[-1]
+        ends.append(sign * (float(values[-1]) if shown else math.inf))
+    return ends[0], ends[1]
+
+
 class ScoreAnalysis(Analysis):
-    """An Analysis of averaged scores, which can also be redone under other assumptions."""
+    """An Analysis of averaged scores, which can also be redone under other assumptions.
 
-    def __init__(self, classes: Sequence[Parts], settings: _Settings) -> None:
+    Attributes:
+        readings: How each class was read.
+        subject_hints: Options that would name the subjects, for a summary to suggest.
+    """
+
+    subject_hints: Sequence[str] = ()
+
+    def __init__(self, classes: Sequence[Rows], settings: _Settings) -> None:
         self._classes, self._settings = classes, settings
-        self.clip, self.log_odds = settings.clip, settings.log_odds
-        self.members = [self._members(parts) for parts in classes]
-        h0, h1 = (m[None] if None in m else Grouped(m) for m in self.members)  # type: ignore[arg-type]
-        self.sources: tuple[ScoreSource, ScoreSource] = (h0, h1)
-        super().__init__(h0, h1, notes=self._assumptions(), lower_is_h1=settings.lower_is_h1)
-
-    def _members(self, parts: Parts) -> dict[str | None, Independent]:
-        dependence, lower_is_h1, log_odds, clip = self._settings
-        sign = -1 if lower_is_h1 else 1
-        low, high = clip or UNBOUNDED
-
-        def prepared(scores: np.ndarray) -> np.ndarray:
-            return sign * np.clip(logit(np.clip(scores, 0, 1)) if log_odds else scores, low, high)
-
-        members = {}
-        for name, raw in parts.items():
-            summary = raw.mapped(prepared) if clip or log_odds or lower_is_h1 else raw
-            series = dependence == "series" or (
-                dependence == "auto" and is_dependent(summary, len(parts))
-            )
-            bounds = (low, high) if sign > 0 else (-high, -low)
-            members[name] = (Series if series else Independent)(summary, bounds)
-        return members
+        dependence, lower_is_h1, self.log_odds, self.clip = settings
+        low, high = self.clip or UNBOUNDED
+        bounds = (-high, -low) if lower_is_h1 else (low, high)
+        self._bounds = bounds if self.clip else _shown_range(classes, settings)
+        prepare = settings.prepared if any(settings[1:]) else None
+        self.readings = [
+            rows.read(f"H{k}", dependence, prepare, self._bounds) for k, rows in enumerate(classes)
+        ]
+        h0, *h1 = (reading.source for reading in self.readings)
+        super().__init__(h0, h1[0] if h1 else None, lower_is_h1=lower_is_h1)
+        self.notes = tuple(self._assumptions())
 
     def _assumptions(self) -> list[str]:
         notes = ["The detector will meet scores like these, which were not used to train it."]
@@ -138,73 +140,113 @@ class ScoreAnalysis(Analysis):
         if self.clip:
             notes.append(
                 f"Each score is clipped to [{self.clip[0]:.10g}, {self.clip[1]:.10g}] before "
-                "averaging. "
-                "That changes the detector: deploy the same clip."
+                "averaging. That changes the detector: deploy the same clip."
             )
-        for name, members in zip(HYPOTHESES, self.members, strict=True):
-            notes += self._class_assumptions(name, members)
+        elif self._bounds != UNBOUNDED:
+            low, high = (f"{end + 0.0:.10g}" for end in sorted(self.sign * x for x in self._bounds))
+            notes.append(
+                f"The scores take few values, so their range is taken to be [{low}, {high}], as "
+                f"with --clip {low} {high}. If it is wider, give it as the clip."
+            )
+        notes += [note for reading in self.readings for note in reading.notes]
+        if self._by_subject:
+            notes.append(
+                "What persists across all of a subject's rows would persist across more. Beyond "
+                "the most extreme subject, effects have a fitted tail, of finite variance unless "
+                "the data reject that."
+            )
         notes.append(
             "Beyond a class's most extreme score, its tail is no heavier than a cautious "
-            "generalized "
-            "Pareto fit, and ends there if that score is tied ten times or more."
+            "generalized Pareto or Student fit, and ends there if that score is tied ten times or "
+            "more. Figures that rest on this are marked as extrapolated."
         )
         return notes
 
-    def _class_assumptions(self, name: str, members: Mapping[str | None, Independent]) -> list[str]:
-        series = [m for m in members.values() if isinstance(m, Series)]
-        count = sum(m.summary.count for m in members.values())
-        notes, subject = [], f"The {count:,} {name} scores"
-        if len(members) > 1:
-            notes.append(
-                f"{subject} fall in {len(members):,} groups. All n observations come from one "
-                "group, "
-                "drawn by its share of the rows, and no other group occurs."
-            )
-            subject = f"Within {len(series) or 'their'} groups, the {name} scores"
-        if series:
-            memory = max(m.memory or math.inf for m in series)
-            reach = (
-                f"up to about {memory:,} rows apart"
-                if math.isfinite(memory)
-                else "further apart than can be measured"
-            )
-            notes.append(
-                f"{subject} are serially dependent, {reach}, so n observations are taken as n "
-                "consecutive rows of a stationary series."
-            )
-            if any(m.summary.count > LEADING_ROWS for m in series):
-                notes.append(
-                    f"Only the first {LEADING_ROWS:,} rows of an {name} series form its blocks."
-                )
-        elif self._settings.dependence == "independent":
-            notes.append(f"{subject} are independent, as declared; this was not tested.")
-        elif all(m.summary.is_sorted for m in members.values()):
-            notes.append(
-                f"{subject} are sorted, so dependence cannot be tested; they are taken as "
-                "independent."
-            )
-        else:
-            notes.append(f"{subject} show no serial dependence, and are taken as independent.")
-        return notes
+    def _reads(self, *names: str) -> bool:
+        return any(reading.name in names for reading in self.readings)
+
+    @property
+    def _by_subject(self) -> bool:
+        return self._reads("subjects", "pairs")
 
     @property
     def is_dependent(self) -> bool:
-        """Whether any rows are read as a series."""
-        return any(isinstance(m, Series) for members in self.members for m in members.values())
+        """Whether any rows were found to depend on each other, or were declared a series."""
+        return self._reads("unknown", "series")
+
+    def _redone(self, **changes: Any) -> ScoreAnalysis:
+        return ScoreAnalysis(self._classes, self._settings._replace(**changes))
 
     @functools.cached_property
     def independent(self) -> ScoreAnalysis:
-        """The same scores read as independent, as is right if the file is merely grouped."""
-        return ScoreAnalysis(self._classes, self._settings._replace(dependence="independent"))
+        """The same rows read as independent, as is right if the file is merely ordered."""
+        return self._redone(dependence="independent")
+
+    def default_sizes(self, required: float) -> list[int]:
+        if not math.isnan(required) or (
+            self.has_h1
+            and self._reads("independent", "series")
+            and not self._reads("unknown", "subjects", "pairs")
+        ):
+            return super().default_sizes(required)
+        return [1, 2] if self._reads("unknown") else list(floor.SIZES)
+
+    def _answer(self, alpha: float, beta: float) -> findings.Findings:
+        """The required n, and what it is under a clip or by the certified bound."""
+        required = self.required_n(alpha, beta)
+        found = findings.answer(self, required, alpha, beta)
+        # A clip removes the tail of one score. It does nothing about rows that err together.
+        hopeless = required.status and self._reads("unknown", "subjects", "pairs")
+        if self.clip is None and not hopeless and (clip := self.suggested_clip()):
+            clipped = self.clipped(clip)
+            other = clipped.required_n(alpha, beta)
+            if other.status == Status.OK and not other.n > 0.9 * required.n:
+                found["suggested_clip"] = {"low": clip[0], "high": clip[1]}
+                found["suggested_clip"] |= findings.answer(clipped, other, alpha, beta)
+        if (
+            self.clip
+            and np.isfinite(self.clip).all()
+            and not (self.is_dependent or self._by_subject)
+        ):
+            certified = self.required_n(alpha, beta, method="certified")
+            found["certified"] = findings.answer(self, certified, alpha, beta)
+        return found
+
+    def gather(
+        self, alpha: float, beta: float, n: ArrayLike | None, threshold: float | None
+    ) -> findings.Findings:
+        found = super().gather(alpha, beta, n, threshold)
+        each = {f"h{k}": reading for k, reading in enumerate(self.readings)}
+        found |= {
+            "clip": self.clip,
+            "log_odds": self.log_odds,
+            "dependent": self.is_dependent,
+            "grouped": any(reading.grouped for reading in self.readings),
+            "reading": {name: reading.name for name, reading in each.items()},
+            "subjects": {
+                name: reading.subjects for name, reading in each.items() if reading.subjects
+            },
+            "subject_hints": list(self.subject_hints) if self._reads("unknown") else [],
+        }
+        if self.has_h1:
+            found |= self._answer(alpha, beta)
+            if self._by_subject and found["status"]:
+                found["floor"] = floor.floor(self, min(alpha, beta))
+        others = {"independent": self.independent} if self.is_dependent else {}
+        if self._reads("unknown"):
+            others["series"] = self._redone(dependence="series")
+        for name, other in others.items():
+            answer = other._answer(alpha, beta) if self.has_h1 else {"required_n": math.nan}
+            sizes = other.default_sizes(answer["required_n"]) if n is None else n
+            found[name] = answer | {"curve": findings.curve(other, sizes, alpha, threshold)}
+        return found
 
     def suggested_clip(self) -> Range | None:
         """A clip that removes the unseen tails: from one class's median to the other's."""
-        ends = [source.summary.points.quantile(0.5) for source in self.sources]
+        first, second = self.h0.histogram(), self.h1.histogram()
+        ends = [first.quantile(0.5), second.quantile(0.5)]
         if not ends[0] < ends[1]:
-            ends = [
-                self.sources[0].summary.points.values[0],
-                self.sources[1].summary.points.values[-1],
-            ]
+            ends = [first.values[0], second.values[-1]]
         if not ends[0] < ends[1]:
             return None
         decimals = 2 - math.floor(math.log10(ends[1] - ends[0]))
@@ -215,14 +257,15 @@ class ScoreAnalysis(Analysis):
 
     def clipped(self, clip: Sequence[float]) -> ScoreAnalysis:
         """The analysis of the detector that clips each score to (low, high) first."""
-        ends = _clip_range(clip, self.log_odds)
-        return ScoreAnalysis(self._classes, self._settings._replace(clip=ends))
+        return self._redone(clip=_clip_range(clip, self.log_odds))
 
 
 def analyze(
     scores0: ArrayLike | Summary,
-    scores1: ArrayLike | Summary,
+    scores1: ArrayLike | Summary | None = None,
     *,
+    subjects0: ArrayLike | None = None,
+    subjects1: ArrayLike | None = None,
     dependence: str = "auto",
     groups0: ArrayLike | None = None,
     groups1: ArrayLike | None = None,
@@ -235,11 +278,16 @@ def analyze(
     It computes in float64 whatever JAX's mode.
 
     Args:
-        scores0: One score a row under H0, in the order recorded; or a ``Summary`` of them.
-        scores1: The same under H1.
-        dependence: ``"auto"`` tests the rows, and reads dependent ones as a series.
-            ``"independent"`` and ``"series"`` settle the matter.
-        groups0: A label for each H0 row, if all n observations will come from one group.
+        scores0: One score a row under H0, in the order recorded; or a ``Summary`` of them; or a
+            list with one array for each subject.
+        scores1: The same under H1. Without it, only questions about H0 are answered.
+        subjects0: An id for each H0 row, shape (m,), or two, shape (m, 2), if all n observations
+            will come from one new subject or pair.
+        subjects1: The same under H1.
+        dependence: ``"auto"`` tests the rows, and reads dependent ones as ``"unknown"``, which
+            promises only what holds under any dependence. ``"independent"`` and ``"series"``
+            settle the matter.
+        groups0: A label for each H0 row, if all n observations will come from one of these groups.
         groups1: The same under H1.
         lower_is_h1: Decide H1 when T ≤ γ, as for distances.
         log_odds: The scores are probabilities; average their log-odds.
@@ -254,12 +302,17 @@ def analyze(
         >>> bool(90 < a.required_n(alpha=1e-6, beta=1e-6).n < 100)
         True
     """
-    checks.one_of("dependence", dependence, ("auto", "independent", "series"))
+    checks.one_of("dependence", dependence, DEPENDENCES)
     settings = _Settings(dependence, bool(lower_is_h1), bool(log_odds), _clip_range(clip, log_odds))
-    classes = [_parts(scores0, groups0, "scores0"), _parts(scores1, groups1, "scores1")]
+    classes = [rows_of(scores0, groups0, subjects0, 0)]
+    if scores1 is not None:
+        classes.append(rows_of(scores1, groups1, subjects1, 1))
+    elif groups1 is not None or subjects1 is not None:
+        raise ValueError("groups1 and subjects1 label the rows of scores1, which was not given")
     if log_odds:
         _check_probabilities(classes, settings.clip)
     analysis = ScoreAnalysis(classes, settings)
-    mean0, mean1 = (analysis.sign * source.summary.mean for source in analysis.sources)
-    check_direction(mean0, mean1, lower_is_h1)
+    if analysis.has_h1:
+        mean0, mean1 = (analysis.sign * h.source.limit_mean() for h in analysis.hypotheses)
+        check_direction(mean0, mean1, lower_is_h1)
     return analysis

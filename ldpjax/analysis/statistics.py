@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from ldpjax import checks
 from ldpjax.analysis.core import Analysis
-from ldpjax.analysis.scores import check_direction, summary_of
-from ldpjax.estimation.statistics import Statistics
+from ldpjax.analysis.inputs import summary_of
+from ldpjax.analysis.scores import check_direction
+from ldpjax.sources.statistics import Statistics
 
 
 def analyze_statistics(
@@ -21,8 +22,8 @@ def analyze_statistics(
 ) -> Analysis:
     """The errors of a statistic that is not a mean, from independent draws of it at each n.
 
-    It answers for those n only, and sees no further than about one over the number of draws. To go
-    beyond that, give ``analyze_model`` a model of the data.
+    It answers for those n only, and estimates no further than about one over the number of draws.
+    To go beyond that, give ``analyze_model`` a model of the data.
 
     Args:
         statistics0: For each n, draws of T under H0.

@@ -1,38 +1,39 @@
-"""From an Analysis to its figures and its report."""
+"""From an analysis to its figures and its report."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from ldpjax import checks, plots
+from ldpjax.analysis import tables
 from ldpjax.analysis.backtest import backtest
 from ldpjax.analysis.comparison import compare
-from ldpjax.analysis.datasets import HYPOTHESES, dataset
-from ldpjax.estimation.points import Points, find_lattice
+from ldpjax.analysis.findings import Findings
+from ldpjax.analysis.tables import dataset
+from ldpjax.analysis.two_class import TwoClass
+from ldpjax.exact.lattice import find_lattice
+from ldpjax.inference.pareto import REACH, ParetoTail
+from ldpjax.precision import host_float64
 from ldpjax.report.html import write_report
+from ldpjax.results import CONFIDENCE, Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ldpjax.analysis.core import Analysis
-
-KINDS = ("errors", "det", "histograms", "lmgf", "rates", "tradeoff")
+MAIN_KINDS = ("errors", "det", "histograms", "lmgf", "rates", "tradeoff")
+SINGLE_KINDS = ("single_det", "tail", "levels")
 _BINS = 60
 
 
-def _histograms(a: Analysis) -> xr.Dataset:
-    classes = [
-        Points.of(a.sign * values, counts)
-        for values, counts in (a.h0.histogram(), a.h1.histogram())
-    ]
+def _histograms(a: TwoClass) -> xr.Dataset:
+    classes = [h.source.histogram().oriented(a.sign) for h in a.hypotheses]
     low, high = (
         pick(p.quantile(level) for p in classes) for pick, level in ((min, 1e-4), (max, 1 - 1e-4))
     )
@@ -45,72 +46,140 @@ def _histograms(a: Analysis) -> xr.Dataset:
         np.histogram(p.values, edges, weights=p.counts)[0] / p.total / np.diff(edges)
         for p in classes
     ]
-    coords = {"hypothesis": HYPOTHESES, "score": (edges[1:] + edges[:-1]) / 2}
+    coords = {"hypothesis": [h.name for h in a.hypotheses], "score": (edges[1:] + edges[:-1]) / 2}
     return dataset(("hypothesis", "score"), {"density": density}, coords, width=edges[1] - edges[0])
 
 
-def _lmgfs(a: Analysis) -> xr.Dataset:
+def _lmgfs(a: TwoClass) -> xr.Dataset:
     """Over the tilts that take each mean toward the other, and a little way back."""
-    with jax.enable_x64(True):
+    with host_float64():
         gap = abs(a.h1.limit_mean() - a.h0.limit_mean())
         lmgfs = a.lmgf0, a.lmgf1
         n = a.sizes[-1] if a.sizes else 64
-        stds = np.array([source.moments(n)[1] * math.sqrt(n) or 1.0 for source in (a.h0, a.h1)])
+        stds = np.array([source.bulk(n)[1] * math.sqrt(n) or 1.0 for source in (a.h0, a.h1)])
         reaches = np.clip(gap / stds, 0.1, 1.0) / stds
         tilts = np.linspace(-0.4 * reaches, reaches.max(), 101, axis=1) * [[a.sign], [-a.sign]]
         values = [np.asarray(lmgf(t)) for lmgf, t in zip(lmgfs, tilts, strict=True)]
-    return dataset(
-        ("hypothesis", "point"), {"tilt": tilts, "lmgf": values}, {"hypothesis": HYPOTHESES}
+    variables = {"tilt": tilts, "lmgf": values}
+    return dataset(("hypothesis", "point"), variables, {"hypothesis": ["H0", "H1"]})
+
+
+def _fit(a: TwoClass) -> ParetoTail:
+    if (fit := a.h0.fit(1)) is None:
+        raise ValueError(
+            "no tail is fitted to H0's single scores: they end at a tie, or are too few"
+        )
+    return fit
+
+
+def _tail(a: TwoClass) -> xr.Dataset:
+    """H0's most extreme scores with their shares, and the fitted law through and beyond them."""
+    fit = _fit(a)
+    values, counts = fit.points.thinned(8)
+    shares, shown = np.cumsum(counts[::-1])[::-1] / fit.samples, values > fit.level
+    far = fit.quantile(-math.log(REACH * fit.samples), CONFIDENCE, 0)
+    x = np.linspace(fit.level, max(far, fit.largest), 200)
+    ways = {"fit_log_p": 0, "fit_log_lower": -1, "fit_log_upper": 1}
+    curves = {name: ("score", fit.log_survival(x, CONFIDENCE, way)) for name, way in ways.items()}
+    return xr.Dataset(
+        curves | {"seen_log_p": ("seen", np.log(shares[shown]))},
+        {"score": a.sign * x, "seen": a.sign * values[shown]},
+        {"log_floor": -math.log(REACH * fit.samples)},
     )
 
 
+def _levels(a: TwoClass, alpha: float) -> xr.Dataset:
+    """One score's threshold from fits to more and more of the most extreme scores."""
+    fit = _fit(a)
+    alpha = min(max(alpha, 1 / (REACH * fit.samples)), 1 / fit.samples)
+    exceedances = np.geomspace(min(20, fit.exceedances / 2), max(fit.exceedances, 20), 10)
+    fits = [*map(fit.refitted, exceedances), fit]
+    best, upper = (
+        np.array([a.sign * one.quantile(math.log(alpha), CONFIDENCE, way) for one in fits])
+        for way in (0, 1)
+    )
+    used = {"used_best": best[-1], "used_upper": upper[-1], "used_exceedances": fit.exceedances}
+    variables = {"best": best[:-1], "upper": upper[:-1]}
+    return dataset(("exceedances",), variables, {"exceedances": exceedances}, alpha=alpha, **used)
+
+
+def _errors(a: TwoClass, sizes: ArrayLike, alpha: float, threshold: float | None) -> xr.Dataset:
+    """Where no n reaches the targets for want of subjects, show the errors levelling off."""
+    levels_off = a.has_h1 and a.h0.averages and a.chernoff.status == Status.NO_EXPONENT
+    if threshold is None and levels_off and a.required_n(alpha, alpha).status:
+        threshold = a.equal_error(checks.MAX_N).threshold
+    if threshold is None or math.isnan(threshold):
+        return tables.curve(a, sizes, alpha, None, "auto", CONFIDENCE)
+    return tables.curve(a, sizes, None, threshold, "auto", CONFIDENCE)
+
+
+def _available(a: TwoClass) -> list[str]:
+    """The kinds of panel that have something to show."""
+    scores = a.h0.averages
+    kinds = ["errors", "histograms"] + (["tail", "levels"] if scores and a.h0.fit(1) else [])
+    if a.has_h1:
+        decays = not scores or a.chernoff.plugin > 0
+        kinds += ["single_det"] if scores else []
+        kinds += ["det"] if decays or a.chernoff.status != Status.DEPENDENT_ROWS else []
+        kinds += ["lmgf", "rates", "tradeoff"] if decays else []
+    return kinds
+
+
 def _tables(
-    a: Analysis, kinds: tuple[str, ...], sizes: ArrayLike, level: dict[str, Any]
+    a: TwoClass, kinds: Sequence[str], sizes: ArrayLike, alpha: float, threshold: float | None
 ) -> dict[str, xr.Dataset]:
-    """The table behind each kind of panel. ``level`` fixes the errors' α or threshold."""
+    """The table behind each kind of panel."""
     sizes = np.unique(a.checked_n(sizes))
+    three = np.unique(sizes[np.linspace(0, sizes.size - 1, 3).astype(int)])
     makers = {
-        "errors": lambda: a.curve(sizes, **level),
-        "det": lambda: a.det(np.unique(sizes[np.linspace(0, sizes.size - 1, 3).astype(int)]), 25),
+        "errors": lambda: _errors(a, sizes, alpha, threshold),
+        "det": lambda: tables.det(a, three, 25),
+        "single_det": lambda: tables.det(a, 1, 80),
         "histograms": lambda: _histograms(a),
         "lmgf": lambda: _lmgfs(a),
+        "tail": lambda: _tail(a),
+        "levels": lambda: _levels(a, alpha),
     }
-    tradeoff = a.tradeoff() if {"rates", "tradeoff"} & set(kinds) else None
+    tradeoff = tables.tradeoff(a, 41) if {"rates", "tradeoff"} & set(kinds) else None
     return {kind: makers[kind]() if kind in makers else tradeoff for kind in kinds}  # type: ignore[misc]
 
 
-def plot(a: Analysis, kind: str | None, ax: Axes | None, alpha: float, n: ArrayLike | None) -> Any:
+def plot(a: TwoClass, kind: str | None, ax: Axes | None, alpha: float, n: ArrayLike | None) -> Any:
+    every = MAIN_KINDS + SINGLE_KINDS
     if kind is not None:
-        checks.one_of("kind", kind, KINDS)
+        checks.one_of("kind", kind, every)
     elif ax is not None:
-        raise ValueError(f"to draw on given axes, name the kind: one of {', '.join(KINDS)}")
+        raise ValueError(f"to draw on given axes, name the kind: one of {', '.join(every)}")
     if n is None:
-        n = a.default_sizes(
-            a.required_n(alpha, alpha).n if kind in (None, "errors", "det") else math.nan
-        )
-    tables = _tables(a, (kind,) if kind else KINDS, n, {"alpha": alpha})
+        searched = a.has_h1 and kind in (None, "errors", "det")
+        n = a.default_sizes(a.required_n(alpha, alpha).n if searched else math.nan)
+    kinds = [kind] if kind else sorted(_available(a), key=every.index)[:6]
+    found = _tables(a, kinds, n, alpha, None)
     if kind:
-        return getattr(plots, kind)(tables[kind], ax)
+        return getattr(plots, kind)(found[kind], ax)
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(2, 3, figsize=(15, 8), layout="constrained")
-    for (name, table), panel in zip(tables.items(), axes.flat, strict=True):
-        getattr(plots, name)(table, panel)
+    columns = math.ceil(len(kinds) / 2)
+    figure = pyplot.figure(figsize=(5 * columns, 8), layout="constrained")
+    for place, (name, table) in enumerate(found.items(), 1):
+        getattr(plots, name)(table, figure.add_subplot(2, columns, place))
     return figure
 
 
 def report(
-    a: Analysis, path: str | os.PathLike[str], found: dict[str, Any], others: Mapping[str, Analysis]
+    a: TwoClass, path: str | os.PathLike[str], found: Findings, others: Mapping[str, TwoClass]
 ) -> None:
-    sizes = [row["n"] for row in found["curve"]]
-    fixed = found["fixed_threshold"]
-    tables = _tables(
-        a, KINDS, sizes, {"alpha": found["alpha"]} if fixed is None else {"threshold": fixed}
-    )
-    if (checked := backtest(a)) is not None:
-        tables["backtest"] = checked
+    sizes, required = [row["n"] for row in found["curve"]], found["required_n"]
+    kinds = sorted(_available(a), key=("single_det", *MAIN_KINDS, *SINGLE_KINDS).index)
+    if "series" in found:  # Under any dependence, no error falls with n.
+        kinds.remove("errors")
+    drawn = _tables(a, kinds, sizes, found["alpha"], found["fixed_threshold"])
+    if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:
+        drawn["backtest"] = checked
     comparison = None
     if others:
         analyses = others if a in others.values() else {"this detector": a, **others}
-        comparison = compare(analyses, found["required_n"] or max(sizes), found["alpha"])
-    write_report(path, found, tables, comparison)
+        comparison = compare(
+            analyses, max(sizes) if math.isnan(required) else required, found["alpha"]
+        )
+    write_report(path, found, drawn, comparison)

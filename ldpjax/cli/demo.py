@@ -43,7 +43,7 @@ def demo(
         f"{best:.4g}.",
         *analysis.notes,
     )
-    found = analysis.findings()
+    found = analysis.gather(1e-6, 1e-6, None, None)
     typer.echo(as_text(found))
     views.report(analysis, report, found, {})
     typer.echo(f"Wrote {report}", err=True)

@@ -41,6 +41,8 @@ def estimates(
     ax.vlines(along, lower, upper, color=colour, alpha=0.4, linewidth=1)
     withheld = np.where(np.isnan(p) & (upper < 0), upper, np.nan)
     _bounds(ax, along, withheld, colour, "v", label and f"{label}, upper bound")
+    fitted = np.where(table.get(f"{prefix}_extrapolated", False), np.fmin(p, upper), np.nan)
+    _bounds(ax, along, fitted, colour, "|", label and f"{label}, extrapolated")
     powers_of_ten(ax.yaxis)
     ax.set_xlabel(x, parse_math=False)
     return ax
@@ -50,7 +52,8 @@ def errors(curve: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Both errors against n with their 95% bands, from ``Analysis.curve``."""
     ax, curve = axes(ax), curve.sortby("n")
     estimates(curve, "false_alarm", ax, label="false alarm", colour=COLOURS[0])
-    estimates(curve, "miss", ax, label="miss", colour=COLOURS[1])
+    if "miss_log_p" in curve:
+        estimates(curve, "miss", ax, label="miss", colour=COLOURS[1])
     if curve.n.max() > 30 * curve.n.min():
         ax.set(xlim=(0.8 * curve.n.min(), 1.25 * curve.n.max()), xscale="log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -58,6 +61,8 @@ def errors(curve: xr.Dataset, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if np.isnan(curve.threshold).all():
         say_empty(ax, "no threshold holds this α at these n")
+    elif curve.n.size > 1 and np.ptp(curve.threshold.values) == 0:
+        ax.set_title(f"at a threshold of {curve.threshold.values[0]:.4g}", fontsize="medium")
     ax.set(xlabel="observations, n", ylabel="probability")
     ax.legend(frameon=False)
     return ax

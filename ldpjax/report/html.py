@@ -15,6 +15,8 @@ import jinja2
 from ldpjax import plots
 from ldpjax.atomic import replacing
 from ldpjax.report import wording
+from ldpjax.report.numbers import Findings
+from ldpjax.report.tables import Table, classes, tables
 from ldpjax.results import Estimate, Status, format_probability
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 _CAPTIONS = {
     "errors": "Errors against n, with 95% bands. Triangles are bounds on withheld estimates.",
     "det": "Misses against false alarms as the threshold moves.",
+    "single_det": "One score's misses against its false alarms, on probit axes, with a 95% band.",
+    "tail": "H0's most extreme scores, and the law extrapolated from them, in its 95% band.",
+    "levels": "How one score's extrapolated threshold moves with the level of the fit.",
     "histograms": "The scores of each class.",
     "lmgf": "Each class's log moment generating function, before any checks.",
     "rates": "How fast each error falls with n at a fixed threshold, where the data support it.",
@@ -52,7 +57,7 @@ def _brief(row: xr.Dataset, prefix: str) -> str:
     return Estimate.of(plugin, lower, upper, Status[row[f"{prefix}_status"].item()], "").brief()
 
 
-def _backtest(table: xr.Dataset) -> wording.Table:
+def _backtest(table: xr.Dataset) -> Table:
     rows = [
         [
             row.error.item(),
@@ -66,12 +71,13 @@ def _backtest(table: xr.Dataset) -> wording.Table:
         for row in (table.isel(check=i) for i in range(table.sizes["check"]))
     ]
     title = f"The two intervals overlap in {int(table.agrees.sum())} of {len(rows)} checks"
-    return wording.Table(
+    title += f", which reach n = {table.n.max().item():,}"
+    return Table(
         title, ["error", "n", "threshold", "predicted", "counted", "events", "overlap"], rows
     )
 
 
-def _comparison(table: xr.Dataset) -> wording.Table:
+def _comparison(table: xr.Dataset) -> Table:
     def ratio(log: float) -> str:
         if not math.isfinite(log):
             return "0" if log < 0 else "∞"
@@ -93,24 +99,26 @@ def _comparison(table: xr.Dataset) -> wording.Table:
         )
         rows.append([str(name), _brief(row, "miss"), value if i else "1"])
     title = f"Misses at n = {table.attrs['n']:,} and α = {table.attrs['alpha']:g}"
-    return wording.Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
+    return Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
 
 
 def write_report(
     path: str | os.PathLike[str],
-    found: wording.Findings,
-    tables: Mapping[str, xr.Dataset],
+    found: Findings,
+    drawn: Mapping[str, xr.Dataset],
     comparison: xr.Dataset | None,
 ) -> None:
-    """Write the page atomically. ``tables`` holds the Dataset for each kind of plot."""
+    """Write the page atomically. ``drawn`` holds the Dataset for each kind of plot."""
     page = _template("report.html").render(
         headline=wording.headline(found),
         steps=wording.next_steps(found),
         assumptions=found["assumptions"],
-        tables=wording.tables(found),
-        exponent=wording.exponent(found),
-        figures={kind: _figure(kind, table) for kind, table in tables.items()},
-        backtest=_backtest(tables["backtest"]) if "backtest" in tables else None,
+        tables=tables(found),
+        remarks=wording.remarks(found),
+        readings=wording.other_readings(found),
+        readings_title=wording.READINGS_TITLE,
+        figures={kind: _figure(kind, table) for kind, table in drawn.items()},
+        backtest=_backtest(drawn["backtest"]) if "backtest" in drawn else None,
         comparison=None if comparison is None else _comparison(comparison),
         comparison_note=None if comparison is None else comparison.attrs["note"],
         version=importlib.metadata.version("ldpjax"),
@@ -119,6 +127,6 @@ def write_report(
         temporary.write_text(page, encoding="utf-8")
 
 
-def card(classes: wording.Findings, notes: Sequence[str]) -> str:
+def card(found: Findings, notes: Sequence[str]) -> str:
     """A short description for a notebook cell."""
-    return _template("card.html").render(scores=wording.classes(classes), notes=notes)
+    return _template("card.html").render(scores=classes(found), notes=notes)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
-from ldpjax.report import wording
+from ldpjax.report import tables, wording
+from ldpjax.report.numbers import Findings
 
 _WIDTH = 100
 
@@ -14,7 +15,7 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _table(table: wording.Table) -> str:
+def _table(table: tables.Table) -> str:
     rows = [[_printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  " + "  ".join(map(str.ljust, row, widths)) for row in rows)
@@ -26,9 +27,15 @@ def _list(title: str, items: list[str]) -> str:
     return "\n".join([title, *(wrapper.fill(_printable(item)) for item in items)])
 
 
-def as_text(found: wording.Findings) -> str:
-    parts = [textwrap.fill(wording.headline(found), _WIDTH, break_on_hyphens=False)]
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, break_on_hyphens=False)
+
+
+def as_text(found: Findings) -> str:
+    parts = list(map(_paragraph, wording.headline(found)))
+    if readings := wording.other_readings(found):
+        parts.append(_list(wording.READINGS_TITLE, readings))
     if steps := wording.next_steps(found):
         parts.append(_list("Next steps", steps))
-    parts += [*map(_table, wording.tables(found)), wording.exponent(found)]
+    parts += [*map(_table, tables.tables(found)), *map(_paragraph, wording.remarks(found))]
     return "\n\n".join([*parts, _list("Assumptions", found["assumptions"])])

@@ -1,128 +1,243 @@
-"""The sentences and tables that the text summary and the page share."""
+"""The sentences that the text summary and the page share."""
 
 from __future__ import annotations
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any, NamedTuple
 
-from ldpjax.results import LOG_10, Estimate, Status
+from scipy.special import log_ndtr, ndtri
 
-Findings = dict[str, Any]
+from ldpjax.report import numbers
+from ldpjax.report.numbers import Findings
+from ldpjax.results import LOG_10, Status, binomial_interval
 
-_MOST_GROUPS = 20
+READINGS_TITLE = "Where will your n observations come from? None of these readings is promised"
 
+_CORRELATION = 0.05
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-
-def _target(p: float) -> str:
-    return f"{p:g}".replace("e-0", "e-")
-
-
-def _threshold(found: Findings, value: float | None, n: int) -> str:
-    """To a thousandth of T's spread, and rounded toward fewer false alarms."""
-    if value is None:
-        return "none"
-    if value == found["fixed_threshold"]:
-        return f"{value:.15g}"
-    spread = min(found[h]["std"] or math.inf for h in ("h0", "h1")) / math.sqrt(n)
-    digits = (
-        4 + math.floor(math.log10(max(abs(value) / spread, 1))) if math.isfinite(spread) else 10
-    )
-    rounding = ROUND_FLOOR if found["lower_is_h1"] else ROUND_CEILING
-    return f"{float(Context(min(digits, 15), rounding).plus(Decimal(f'{value:.15g}'))):.15g}"
+_CONDITIONS = {
+    "independent": "if the observations are independent",
+    "series": "if the observations are consecutive rows of one stationary series",
+    "unknown": "however the observations depend on each other",
+    "subjects": "for a new subject drawn like those given",
+    "pairs": "for a new pair of identities drawn like those given",
+}
+_SINGLE_CONDITIONS = _CONDITIONS | {
+    "independent": "if the rows are independent",
+    "series": "allowing for the dependence between rows",
+    "unknown": "allowing for the dependence between rows",
+}
+_OTHER_READINGS = {
+    "series": "If they will be consecutive rows of one stationary process, which no subject or "
+    "condition outlasts (--dependence series)",
+    "independent": "If the file is merely ordered, and the observations that you combine will be "
+    "unrelated (--dependence independent)",
+}
 
 
-def _rule(found: Findings, answer: Findings) -> str:
-    way = "at most" if found["lower_is_h1"] else "at least"
-    return f"{way} {_threshold(found, answer['threshold'], answer['required_n'])}"
+def _condition(found: Findings, phrases: dict[str, str] = _CONDITIONS) -> str:
+    """What an answer rests on, as a clause of the same sentence."""
+    each = {name.upper(): phrases[reading] for name, reading in found.get("reading", {}).items()}
+    clause = " and ".join(f"{phrase} under {name}" for name, phrase in each.items())
+    clause = next(iter(each.values())) if len(set(each.values())) == 1 else clause
+    if found.get("grouped"):
+        clause += ", within one of the groups given"
+    return f", {clause}" if clause else ""
 
 
-def _observations(n: int) -> str:
-    return "1 observation" if n == 1 else f"{n:,} observations"
-
-
-def _probability(entry: Findings) -> str:
-    p, lower, upper = (
-        -math.inf if entry[key] is None else entry[key] * LOG_10
-        for key in ("log10_p", "log10_lower", "log10_upper")
-    )
-    status = Status[entry["status"]]
-    return Estimate.of(p, lower, upper, status, "").brief() + (
-        f" ({status.reason})" if status else ""
+def _rule(found: Findings, value: float, n: int) -> str:
+    return (
+        f"{'at most' if found['lower_is_h1'] else 'at least'} {numbers.threshold(found, value, n)}"
     )
 
 
-def headline(found: Findings) -> str:
-    """The answer, in plain words."""
-    scope = " All figures are for the groups given; a new group may do far worse."
-    return _answer(found) + (scope if found.get("grouped") else "")
+def _statistic(found: Findings, n: int) -> str:
+    if not found["averages_scores"]:
+        return "the statistic"
+    term = ("clipped " if found["clip"] else "") + ("log-odds" if found["log_odds"] else "score")
+    return f"its {term}" if n == 1 else f"their mean {term}"
+
+
+def _needs(found: Findings, answer: Findings) -> str:
+    if answer["status"]:
+        return f"no n is supported ({answer['status'].reason})"
+    n = answer["required_n"]
+    return f"{numbers.observations(n)}, with a mean of {_rule(found, answer['threshold'], n)}"
+
+
+def _refuted(answer: Findings) -> str:
+    """What the input's own windows say against an answer that takes their order as meaningless."""
+    return "".join(
+        f" Consecutive {name.upper()} rows of this input do not behave so: {count['events']:,} of "
+        f"{count['windows']:,} such windows err."
+        for name, count in answer.get("counted", {}).items()
+        if count["refutes"]
+    )
+
+
+def _single_score(found: Findings) -> str:
+    if not found["equal_error"] or math.isnan(at := found["equal_error"]["threshold"]):
+        return ""
+    return (
+        f"One score has an equal error rate of {numbers.rate(found['equal_error']['estimate'])}, "
+        f"at a threshold of {numbers.threshold(found, at, 1)}{_condition(found, _SINGLE_CONDITIONS)}."
+    ).replace("rate of below", "rate below")
+
+
+def _false_alarms_alone(found: Findings) -> str:
+    row = found["curve"][0]
+    n, error, level = row["n"], row["false_alarm"], numbers.target(found["alpha"])
+    condition = _condition(found, _SINGLE_CONDITIONS if n == 1 else _CONDITIONS)
+    if math.isnan(row["threshold"]):
+        return (
+            f"These data support no threshold that keeps false alarms below {level} with "
+            f"{numbers.observations(n)} ({error.status.reason}){condition}."
+        )
+    rule = (
+        f"Take {numbers.observations(n)} and decide H1 when {_statistic(found, n)} is "
+        f"{_rule(found, row['threshold'], n)}"
+    )
+    if found["fixed_threshold"] is not None:
+        return f"{rule}: false alarms are then {numbers.rate(error)}{condition}."
+    fitted = " by an extrapolated tail" if error.extrapolated else ""
+    return (
+        f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
+        f"confidence{condition}."
+    )
+
+
+def _if_correlated(found: Findings) -> str:
+    """Equal correlation ρ among n scores multiplies their mean's variance by 1 + (n − 1)ρ."""
+    n, readings = found["required_n"], found.get("reading", {})
+    widening = math.sqrt(1 + (n - 1) * _CORRELATION)
+    errors = [
+        f"{error} to about {numbers.percent(log_ndtr(deviate / widening), digits=2)}"
+        for name, error, deviate in (
+            ("h0", "false alarms", ndtri(found["alpha"])),
+            ("h1", "misses", ndtri(found["beta"])),
+        )
+        if readings.get(name) == "independent" and deviate < 0
+    ]
+    if n == 1 or not errors:
+        return ""
+    return f" A correlation of {_CORRELATION} among the {n:,} would raise {' and '.join(errors)}."
 
 
 def _answer(found: Findings) -> str:
     targets = (
-        f"false alarms below {_target(found['alpha'])} and misses below {_target(found['beta'])}"
+        f"false alarms below {numbers.target(found['alpha'])} and misses below "
+        f"{numbers.target(found['beta'])}"
     )
-    if found["required_n"] is None:
-        reason = Status[found["status"]].reason
-        return f"These data support no number of observations that keeps {targets} ({reason})."
-    statistic = "the statistic"
-    if found["averages_scores"]:
-        term = "log-odds" if found["log_odds"] else "score"
-        statistic = f"their mean clipped {term}" if found["clip"] else f"their mean {term}"
+    if found["status"]:
+        return (
+            f"These data support no number of observations that keeps {targets}"
+            f"{_condition(found)} ({found['status'].reason})."
+        )
+    n = found["required_n"]
+    fitted = " by an extrapolated tail" if found["extrapolated"] else ""
     return (
-        f"Combine {_observations(found['required_n'])} and decide H1 when {statistic} is "
-        f"{_rule(found, found)}: that keeps {targets}, each at {found['confidence']:.0%} "
-        "confidence."
+        f"{'Take' if n == 1 else 'Combine'} {numbers.observations(n)} and decide H1 when "
+        f"{_statistic(found, n)} is {_rule(found, found['threshold'], n)}: that keeps {targets}"
+        f"{fitted}, each at {found['confidence']:.0%} confidence{_condition(found)}."
+        f"{_if_correlated(found)}{_refuted(found)}"
     )
+
+
+def _floor(found: Findings) -> str:
+    floor, best = found["floor"], found["floor"]["best"]
+    n, limit = best["n"], best["log10_upper"] * LOG_10
+    sentences = []
+    if floor["estimate"].log_upper < math.log(0.5):
+        sentences.append(
+            "However many are averaged, the errors level off at the share of subjects whose own "
+            f"mean is past the threshold. That floor is {numbers.rate(floor['estimate'])}."
+        )
+    if limit < math.log(0.5):
+        fitted = best["false_alarm"].extrapolated or best["miss"].extrapolated
+        sentences.append(
+            f"The best that these data support is both errors below "
+            f"{numbers.percent(limit, round_up=True)}{' (extrapolated)' if fitted else ''}, with "
+            f"{numbers.observations(n)} and a mean of {_rule(found, best['threshold'], n)}; more "
+            "observations hardly help."
+        )
+    if floor["subjects_to_count"] is None:
+        sentences.append("More subjects would not reach the targets; a better detector might.")
+    else:
+        have, least = min(found["subjects"].values()), floor["subjects_to_extrapolate"]
+        unit = "identities" if "pairs" in found["reading"].values() else "subjects"
+        fitted = f"at least {least:,} by a fitted tail, and " if have < least else ""
+        sentences.append(
+            f"By counting alone, {have:,} {unit} show nothing below "
+            f"{numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets "
+            f"would take {fitted}about "
+            f"{float(format(floor['subjects_to_count'], '.2g')):,.0f} by counting."
+        )
+    return " ".join(sentences)
+
+
+def headline(found: Findings) -> list[str]:
+    """The answer, in plain words: single scores first, then the targets."""
+    answer = _answer(found) if found["h1"] else _false_alarms_alone(found)
+    if found.get("grouped"):
+        answer += " All figures are for the groups given; a new group may do far worse."
+    floor = _floor(found) if "floor" in found else ""
+    return [paragraph for paragraph in (_single_score(found), answer, floor) if paragraph]
 
 
 def _clip_advice(found: Findings, clip: Findings) -> str:
     ends = f"{clip['low']:.15g}", f"{clip['high']:.15g}"
     return (
         f"clipping each score to [{ends[0]}, {ends[1]}] (--clip {ends[0]} {ends[1]}) needs "
-        f"{_observations(clip['required_n'])}, with a mean of {_rule(found, clip)}. Deploy the "
-        "same clip."
+        f"{_needs(found, clip)}. Deploy the same clip."
     )
 
 
+def other_readings(found: Findings) -> list[str]:
+    """What each reading of dependent rows would give, each with its condition and its option."""
+    readings = []
+    if "series" in found:
+        hints = found["subject_hints"]
+        option = f"{' or '.join(hints)} looks like one" if hints else "--subject COL"
+        readings.append(
+            f"If they will share a subject, a document or a scene, name it ({option}). Errors then "
+            "level off, often far above what the next two readings give."
+        )
+    for name, condition in _OTHER_READINGS.items():
+        if not (other := found.get(name)):
+            continue
+        if found["h1"]:
+            answer = _needs(found, other)
+        else:
+            n, at = other["curve"][-1]["n"], other["curve"][-1]["threshold"]
+            answer = f"the threshold for n = {n:,} is {numbers.threshold(found, at, n)}"
+        clip = other.get("suggested_clip")
+        clipped = f" Under that reading, {_clip_advice(found, clip)}" if clip else ""
+        readings.append(f"{condition}: {answer}.{_refuted(other)}{clipped}")
+    return readings
+
+
 def next_steps(found: Findings) -> list[str]:
-    """Other readings of the same data, and what would improve the answer."""
+    """What would improve the answer."""
     steps = []
     if clip := found.get("suggested_clip"):
         steps.append(f"Suggested clip: {_clip_advice(found, clip)}")
-    if (certified := found.get("certified")) and certified["required_n"]:
+    if (certified := found.get("certified")) and not certified["status"]:
         steps.append(
-            f"Certified, assuming only independent scores within the clip: "
-            f"{_observations(certified['required_n'])}, with a mean of {_rule(found, certified)}."
+            "Certified, assuming only independent scores within the clip: "
+            f"{_needs(found, certified)}."
         )
-    if other := found.get("independent"):
-        answer = (
-            f"{_observations(other['required_n'])}, with a mean of {_rule(found, other)}"
-            if other["required_n"]
-            else f"no n ({Status[other['status']].reason})"
-        )
-        steps.append(
-            "Independent reading, right only if the file is merely grouped and the observations "
-            f"that you combine are unrelated (--dependence independent): {answer}."
-        )
-        if clip := other.get("suggested_clip"):
-            steps.append(f"Under the independent reading, {_clip_advice(found, clip)}")
-    if found["required_n"] is None:
-        steps.append(f"What would help: {Status[found['status']].remedy}.")
+    explained = "floor" in found or "series" in found
+    if found["status"] and not explained:
+        steps.append(f"What would help: {found['status'].remedy}.")
     short = [row for row in found["curve"] if row["scores_needed"]]
     if short:
         counts = " and ".join(
-            f"{_target(count)} {name.upper()} scores".replace("e+0", "e").replace("e+", "e")
+            f"{numbers.target(count)} {name.upper()} scores".replace("e+0", "e").replace("e+", "e")
             for name, count in short[-1]["scores_needed"].items()
         )
         steps.append(f"To test these targets at n = {short[-1]['n']:,} would take about {counts}.")
-    shown = [row for row in found["curve"] if row["threshold"] is not None]
-    statuses = {Status[row[e]["status"]] for row in shown for e in ("false_alarm", "miss")}
+    shown = [row for row in found["curve"] if not math.isnan(row["threshold"]) and not explained]
+    errors = (row[name] for row in shown for name in ("false_alarm", "miss") if row[name])
+    statuses = {error.status for error in errors if not error.extrapolated}
     steps += [
         f"Where a bound says “{status.reason}”: {status.remedy}."
         for status in sorted(statuses - {Status.OK, Status.NO_THRESHOLD})
@@ -130,86 +245,25 @@ def next_steps(found: Findings) -> list[str]:
     return steps
 
 
-def exponent(found: Findings) -> str:
-    chernoff = found["chernoff"]
-    if chernoff["value"] is None:
-        return f"The Chernoff information is withheld ({Status[chernoff['status']].reason})."
-    known = chernoff["lower"] is not None and chernoff["upper"] is not None
-    interval = f" [{chernoff['lower']:.3g}, {chernoff['upper']:.3g}]" if known else ""
-    return f"The Chernoff information is {chernoff['value']:.4g}{interval} nats an observation."
-
-
-def classes(found: Findings) -> Table:
-    rows = [
-        [
-            name.upper(),
-            f"{found[name]['count']:,}",
-            f"{found[name]['mean']:.6g}",
-            f"{found[name]['std']:.6g}",
-        ]
-        for name in ("h0", "h1")
+def remarks(found: Findings) -> list[str]:
+    """The count that the answer was held against, and the Chernoff information."""
+    sentences = []
+    counts = [
+        f"{count['events']:,} of {count['windows']:,} under {name.upper()}"
+        for name, count in found.get("counted", {}).items()
+        if count["windows"]
     ]
-    return Table(
-        "Scores" if found["averages_scores"] else "Draws of the statistic",
-        ["class", "count", "mean", "std"],
-        rows,
-    )
-
-
-def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
-    rows = []
-    for row in curve:
-        errors = [_probability(row["false_alarm"]), _probability(row["miss"])]
-        if row["threshold"] is None:
-            errors = [f"cannot hold α ({Status[row['false_alarm']['status']].reason})", ""]
-        rows.append([f"{row['n']:,}", _threshold(found, row["threshold"], row["n"]), *errors])
-    level = f"{found['confidence']:.0%}"
-    return Table(
-        title,
-        ["n", "threshold", f"false alarm [{level} interval]", f"miss [{level} interval]"],
-        rows,
-    )
-
-
-def _groups(found: Findings, groups: Findings) -> Table:
-    def upper(row: Findings) -> tuple[bool, float]:
-        limit = row["error"]["log10_upper"]
-        return row["worst"], -math.inf if limit is None else limit
-
-    shown = []
-    for hypothesis in ("H0", "H1"):
-        rows = [row for row in groups["rows"] if row["hypothesis"] == hypothesis]
-        many = len(rows) > _MOST_GROUPS
-        shown += sorted(rows, key=upper, reverse=True)[:_MOST_GROUPS] if many else rows
-    n = groups["n"]
-    at = f"at n = {n:,} and threshold {_threshold(found, groups['threshold'], n)}"
-    title = f"Each group's error {at}"
-    if len(shown) < len(groups["rows"]):
-        title = f"The worst {len(shown)} of {len(groups['rows']):,} groups {at} (--json has all)"
-    cells = [
-        [
-            row["group"],
-            row["hypothesis"],
-            f"{row['count']:,}",
-            f"{row['mean']:.4g}",
-            _probability(row["error"]),
-            "worst" if row["worst"] else "",
-        ]
-        for row in shown
-    ]
-    return Table(title, ["group", "class", "count", "mean", "error", ""], cells)
-
-
-def tables(found: Findings) -> list[Table]:
-    fixed = found["fixed_threshold"] is not None
-    title = (
-        "Errors at the given threshold"
-        if fixed
-        else f"Errors with the threshold set for α = {_target(found['alpha'])}"
-    )
-    result = [_curve(found, title, found["curve"])]
-    if other := found.get("independent"):
-        result.append(_curve(found, "The same, if the rows were independent", other["curve"]))
-    if groups := found.get("groups"):
-        result.append(_groups(found, groups))
-    return [*result, classes(found)]
+    if counts:
+        sentences.append(
+            f"Of the input's own windows of that length, these err: {', '.join(counts)}."
+        )
+    if chernoff := found["chernoff"]:
+        interval = f" [{chernoff['lower']:.3g}, {chernoff['upper']:.3g}]"
+        known = math.isfinite(chernoff["lower"] + chernoff["upper"])
+        sentences.append(
+            f"The Chernoff information is withheld ({chernoff['status'].reason})."
+            if math.isnan(chernoff["value"])
+            else f"The Chernoff information is {chernoff['value']:.4g}{interval * known} nats an "
+            "observation."
+        )
+    return sentences

@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
+from ldpjax.exact.search import first_nonnegative
 from ldpjax.results import Status
 from ldpjax.sampling.ladders import Batch, Ladder, Rung, center_and_spread
 from ldpjax.sampling.runs import Array, log_sum
 from ldpjax.sampling.weights import Weight
-from ldpjax.theory.search import first_nonnegative
 
 
 def _skewness(values: Array) -> float:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from ldpjax.devices import per_device
-from ldpjax.theory.gauss import two_point_rule
+from ldpjax.exact.gauss import two_point_rule
 
 BINS = 8192
 CHUNK = 2**15

@@ -1,0 +1,1 @@
+"""A discrete law, its lattice and its convolution, in NumPy."""

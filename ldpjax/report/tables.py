@@ -1,0 +1,113 @@
+"""The tables that the text summary and the page share."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ldpjax.report import numbers
+from ldpjax.report.numbers import Findings
+
+_MOST_GROUPS = 20
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _interval(found: Findings, name: str) -> str:
+    return f"{name} [{found['confidence']:.0%} interval]"
+
+
+def classes(found: Findings) -> Table:
+    rows = [
+        [name.upper(), f"{own['count']:,}", f"{own['mean']:.6g}", f"{own['std']:.6g}"]
+        for name in ("h0", "h1")
+        if (own := found[name])
+    ]
+    title = "Scores" if found["averages_scores"] else "Draws of the statistic"
+    return Table(title, ["class", "count", "mean", "std"], rows)
+
+
+def _single_scores(found: Findings) -> Table:
+    header = ["α", "threshold that holds it", "false alarm there"]
+    header += ["miss there", "miss at exactly α"] if found["h1"] else []
+    rows = [
+        [
+            numbers.target(row["alpha"]),
+            numbers.threshold(found, row["threshold"], 1),
+            *(row[name].brief() for name in ("false_alarm", "miss", "miss_at_alpha") if row[name]),
+        ]
+        for row in found["single_scores"]
+    ]
+    return Table(f"Single scores, with {found['confidence']:.0%} intervals", header, rows)
+
+
+def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
+    names = ["false_alarm", "miss"] if found["h1"] else ["false_alarm"]
+    rows = []
+    for row in curve:
+        errors = [numbers.probability(row[name]) for name in names]
+        if math.isnan(row["threshold"]):
+            errors = [f"cannot hold α ({row['false_alarm'].status.reason})", ""][: len(names)]
+        rows.append(
+            [f"{row['n']:,}", numbers.threshold(found, row["threshold"], row["n"]), *errors]
+        )
+    header = [_interval(found, name.replace("_", " ")) for name in names]
+    useful = any(math.isfinite(row["threshold"]) for row in curve)
+    return Table(title, ["n", "threshold", *header], rows if useful else [])
+
+
+def _equal_errors(found: Findings) -> Table:
+    rows = [
+        [
+            f"{row['n']:,}",
+            numbers.threshold(found, row["threshold"], row["n"]),
+            numbers.probability(row["estimate"]),
+        ]
+        for row in found["floor"]["equal_errors"]
+    ]
+    header = ["n", "threshold", _interval(found, "equal error rate")]
+    return Table("Both errors at once, for n observations of one new subject", header, rows)
+
+
+def _groups(found: Findings, groups: Findings) -> Table:
+    shown = []
+    for hypothesis in ("H0", "H1"):
+        rows = [row for row in groups["rows"] if row["hypothesis"] == hypothesis]
+        if len(rows) > _MOST_GROUPS:
+            rows.sort(key=lambda row: (row["worst"], row["error"].log_upper), reverse=True)
+        shown += rows[:_MOST_GROUPS]
+    n = groups["n"]
+    at = f"at n = {n:,} and threshold {numbers.threshold(found, groups['threshold'], n)}"
+    title = f"Each group's error {at}"
+    if len(shown) < len(groups["rows"]):
+        title = f"The worst {len(shown)} of {len(groups['rows']):,} groups {at} (--json has all)"
+    cells = [
+        [
+            row["group"],
+            row["hypothesis"],
+            f"{row['count']:,}",
+            f"{row['mean']:.4g}",
+            numbers.probability(row["error"]),
+            "worst" if row["worst"] else "",
+        ]
+        for row in shown
+    ]
+    return Table(title, ["group", "class", "count", "mean", "error", ""], cells)
+
+
+def tables(found: Findings) -> list[Table]:
+    """Those that have anything to say."""
+    title = f"Errors with the threshold set for α = {numbers.target(found['alpha'])}"
+    title = title if found["fixed_threshold"] is None else "Errors at the given threshold"
+    result = [_single_scores(found)]
+    result += [_equal_errors(found)] if "floor" in found else []
+    result.append(_curve(found, title, found["curve"]))
+    if found.get("dependent") and "series" not in found:
+        other = found["independent"]["curve"]
+        result.append(_curve(found, "The same, if the rows were independent", other))
+    result += [_groups(found, found["groups"])] if "groups" in found else []
+    return [table for table in (*result, classes(found)) if table.rows]

@@ -1,0 +1,262 @@
+"""Scores that form a stationary series: n observations are n consecutive rows.
+
+The n rows are taken as a few blocks, whose tail is computed as for independent scores and then
+corrected for what crosses the joins. Short blocks have more effective samples, so each n takes the
+shortest that hold the dependence: in the level, in the spread, and in the rare bursts that neither
+variance shows. Where two such blocks are more than n rows, windows of n rows are counted instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.special import gammainc
+
+from ldpjax.caching import cached
+from ldpjax.exact.points import Points
+from ldpjax.inference.clustered import FINENESS
+from ldpjax.inference.deviates import TiltTable
+from ldpjax.inference.joins import Joins, block_tables
+from ldpjax.inference.memory import Memory
+from ldpjax.inference.pareto import ParetoTail
+from ldpjax.inference.tail import Tail, is_open_ended
+from ldpjax.inference.windows import CONTRADICTION, Count
+from ldpjax.results import CONFIDENCE, Status, Verdict
+from ldpjax.sources.independent import Independent
+from ldpjax.sources.sample import IMPOSSIBLE, Sample
+from ldpjax.sources.unknown import Unknown
+
+if TYPE_CHECKING:
+    from ldpjax.theory import Lmgf
+
+# How much of the log variance of a sum two block lengths may miss: at most, and by preference.
+_LARGEST_GAP, _SMALL_GAP = 0.3, 0.1
+_LONGER_BURSTS = 8
+_LONG = 2**12
+"""This many blocks stand for the limit of large n."""
+
+
+class _Plan(NamedTuple):
+    """n rows as so many blocks of one length."""
+
+    n: int
+    length: int
+    blocks: int
+    bursts: bool = False
+
+    @classmethod
+    def of(cls, n: int, length: int) -> _Plan:
+        return cls(n, length, round(n / length))
+
+
+def _gap(memory: Memory, n: int, length: int, long: int | None) -> float:
+    two_lengths, whole = memory.extended(n, length)[0], memory.extended(n, long)[0]
+    return abs(math.log(two_lengths / whole)) if min(two_lengths, whole) > 0 else math.inf
+
+
+class Series(Unknown):
+    """Serially dependent scores."""
+
+    ordered = True
+
+    @functools.cached_property
+    def _spread_length(self) -> int:
+        """The shortest block that holds the drift in the spread."""
+        length, spreads = 1, self.spreads
+        while spreads and length < spreads.longest:
+            if _gap(spreads, _LONG * spreads.longest, length, None) <= _SMALL_GAP:
+                break
+            length *= 2
+        return length
+
+    def _holds_variances(self, n: int, length: int) -> bool:
+        if length < self._spread_length and _gap(self.spreads, n, length, None) > _LARGEST_GAP:  # type: ignore[arg-type]
+            return False
+        # A weak part of the dependence may come from rare spells, so blocks must hold most of it.
+        if self.sums.missed(length, self.memory) > 1:
+            return False
+        return _gap(self.sums, n, length, self.memory) <= _LARGEST_GAP
+
+    @cached(48)
+    def _means(self, length: int) -> Points:
+        if length == 1:
+            return self.summary.points
+        return Points.of(self.windows.means(length, self.windows.stride(length))).thinned(FINENESS)
+
+    def _samples(self, length: int) -> float:
+        """Blocks shorter than the memory are still related, so they count for less."""
+        shares = [
+            memory.variance(length)[0] * _LONG / (memory.extended(_LONG * length, long)[0] or 1)
+            for memory, long in ((self.sums, self.memory), (self.spreads, self._spread_length))
+            if memory and (memory is self.sums or length < self._spread_length)
+        ]
+        return max(self.rows.size / length * min(*shares, 1.0), 2.0)
+
+    @functools.cached_property
+    def _alone(self) -> Independent:
+        return Independent(self.summary, self.bounds)
+
+    @cached(64)
+    def _blocks(self, length: int, sign: int, smooth: bool, bursts: bool) -> Tail:
+        values, counts = self._means(length).oriented(sign)
+        points = Points(values, counts * self._samples(length) / counts.sum())
+        span, ceiling, unseen = self.lattice(length).span, self.ceiling(sign), None
+        if is_open_ended(points, ceiling):
+            # A mean's tail index is at most that of its terms, which far more scores measure.
+            # Blocks look heavier than that for as far as bursts or a drifting spread matter.
+            single = self._alone.fit(sign)
+            index = single.index_limit(CONFIDENCE) if single else 0.0
+            drifts = bursts or self._spread_length > (self.memory or 0)
+            unseen = ParetoTail(points, span, max_index=math.inf if drifts else index)
+        return Tail(points, span, ceiling, unseen, smooth)
+
+    def _tail_of(self, plan: _Plan, sign: int) -> Tail:
+        uneven = plan.blocks * plan.length != plan.n
+        return self._blocks(plan.length, sign, uneven and self.lattice(1).span > 0, plan.bursts)
+
+    @cached(64)
+    def _tables(self, length: int, sign: int) -> tuple[TiltTable, TiltTable]:
+        return block_tables(self.sums, length, sign)
+
+    @cached(256)
+    def _joins(self, plan: _Plan, sign: int, confidence: float) -> Joins:
+        tables, samples = self._tables(plan.length, sign), self._samples(plan.length)
+        long = max(self.memory or self.sums.longest, plan.length)
+        return Joins.of(self.sums, tables, *plan[:3], samples, long, confidence)
+
+    def _by_blocks(
+        self, plan: _Plan, cut: float, sign: int, confidence: float, lower: bool
+    ) -> Verdict:
+        tail, joins = self._tail_of(plan, sign), self._joins(plan, sign, confidence)
+        found = tail.assess(plan.blocks, cut, confidence, lower)
+        # Negative correlation narrows the bulk, but takes nothing from one wild score.
+        upper = max(
+            joins.apply(found.upper, 1),
+            min(tail.log_jump(plan.blocks, cut, confidence), found.upper),
+        )
+        plugin, least = joins.apply(found.plugin, 0), joins.apply(found.lower, -1)
+        return found._replace(plugin=plugin, lower=least, upper=upper, method="blocks")
+
+    def _p_value(self, plan: _Plan, sign: int) -> float:
+        """For the series having more extreme stretches of n rows than these blocks predict."""
+        if plan.n > self.sums.longest:
+            return 1.0
+        values, counts = self._means(plan.n).oriented(sign)
+        windows, joins = self._samples(plan.n), self._joins(plan, sign, CONFIDENCE)
+        beyond = np.cumsum(counts[::-1]) * windows / counts.sum()
+        chances = []
+        for i in np.unique(np.searchsorted(beyond, [0, 2, 8]).clip(max=values.size - 1)):
+            cut = values[-1 - i] - 1e-6 * self.single_bulk[1] - self.lattice(plan.n).span / 2
+            chance = math.exp(
+                joins.apply(self._tail_of(plan, sign).log_plugin(plan.blocks, cut), 0)
+            )
+            # Fewer than one window's worth is still one event, which any window could have been.
+            seen, trials = (beyond[i], windows) if beyond[i] >= 1 else (1, counts.sum())
+            chances.append(gammainc(seen, trials * chance))
+        return float(min(chances))
+
+    @cached(2)
+    def _enough(self, sign: int) -> tuple[int, bool] | None:
+        """A block that holds all of the dependence, and whether rare bursts made it that long."""
+        if self.memory is None:
+            return None
+        longest = self.sums.longest
+        length = min(max(self.memory, self._spread_length), longest)
+        # Dependence that lasts, yet hardly shows between neighbours, may be a few rare spells.
+        neighbours = self.sums.variance(2)[0] / self.sums.variance(1)[0] / 2 - 1
+        bursts = self.memory > 16 and abs(neighbours) < _SMALL_GAP / 2
+        while length < longest:
+            scales = [length << j for j in range(1, longest.bit_length())]
+            chance, n = min((self._p_value(_Plan.of(n, length), sign), n) for n in scales)
+            if chance >= CONTRADICTION:
+                break
+            length, bursts = n, True
+        # If bursts have an exponential length, one in a million is many times the longest seen.
+        return min(_LONGER_BURSTS * length if bursts else length, longest), bursts
+
+    @cached(1024)
+    def _plan(self, n: int, sign: int) -> _Plan | None:
+        if n == 1 or (found := self._enough(sign)) is None:
+            return None
+        enough, bursts = found
+        if n >= (2 if bursts else 3) * enough:
+            return _Plan.of(n, enough)._replace(bursts=bursts)
+        for length in () if bursts else (max(round(n / 3), 1), (n + 1) // 2):
+            plan = _Plan.of(n, length)
+            if self._holds_variances(n, length) and self._p_value(plan, sign) >= CONTRADICTION:
+                return plan
+        return None
+
+    def assess(
+        self, n: int, threshold: float, sign: int, confidence: float, lower: bool
+    ) -> Verdict:
+        if self.single[1] == 0:
+            return self._alone.assess(n, threshold, sign, confidence, lower)
+        if (cut := self.cut(n, threshold, sign)) > self.ceiling(sign):
+            return IMPOSSIBLE
+        if plan := self._plan(n, sign):
+            found = self._by_blocks(plan, cut, sign, confidence, lower)
+            if found.status and n <= self.sums.longest:  # Windows may be extrapolated further.
+                counted = self.counted(n, cut, sign, confidence)
+                if counted.upper < found.upper and counted.extrapolated:
+                    found = found._replace(upper=counted.upper, extrapolated=True)
+            short = lower and found.status == Status.TOO_FEW_SAMPLES
+            if short and self._alone.assess(n, threshold, sign, confidence, False).status == 0:
+                return found._replace(status=Status.DEPENDENT_ROWS)
+            return found
+        if n <= self.sums.longest:
+            return self.counted(n, cut, sign, confidence)
+        return Verdict(math.nan, -math.inf, 0.0, Status.DEPENDENT_ROWS, "blocks")
+
+    def count(self, n: int, threshold: float, sign: int, log_p: float) -> Count:
+        found = super().count(n, threshold, sign, log_p)
+        # Where the answer is itself this count, there is nothing to refute.
+        return found._replace(refutes=found.refutes and self._plan(n, sign) is not None)
+
+    def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
+        if self.single[1] == 0:
+            return self._alone.exponent(threshold, sign, confidence)
+        if not (plan := self._plan(_LONG * self.rows.size, sign)):
+            return super().exponent(threshold, sign, confidence)
+        found = self._tail_of(plan, sign).exponent(sign * threshold, confidence)
+        joins = self._joins(plan, sign, confidence or CONFIDENCE)
+        plugin, lower, upper = (
+            joins.deviate(np.sqrt(2 * plan.blocks * rate), way) ** 2 / (2 * plan.n)
+            for rate, way in zip(found[:3], (0, -1, 1), strict=True)
+        )
+        heavy = self._alone.side(sign).heavy
+        return Verdict(plugin, lower, upper, Status.HEAVY_TAIL if heavy else found.status)
+
+    def mean_limit(self, sign: int, confidence: float) -> float:
+        if self.memory is None:
+            return self.single[0]
+        return sign * self._blocks(self.memory, sign, False, False).mean_limit(confidence)
+
+    def moments(self, n: int) -> tuple[float, float]:
+        return self.single[0], math.sqrt(self.sums.extended(n, self.memory)[0]) / n
+
+    def bulk(self, n: int) -> tuple[float, float]:
+        return Sample.bulk(self, n)
+
+    def terms(self, n: int | None, center: float) -> list[tuple[float, Points]]:
+        length = min(self.memory or self.sums.longest, n or self.rows.size)
+        half = length // 2
+        joins = (1 - length / n if n else 1) / (length - half)
+        factors = {length: joins + (1 / n if n else 0), half: -joins}
+        means = {k: self._means(k) for k in factors if k}
+        # Windows miss a few rows at the ends, so each length is centered on its own mean.
+        return [
+            (
+                factors[k],
+                Points((p.values - p.moments()[0] + self.single[0] - center) * k, p.counts),
+            )
+            for k, p in means.items()
+        ]
+
+    def lmgf(self, n: int | None) -> Lmgf:
+        from ldpjax.sources.lmgfs import blended_lmgf
+
+        return blended_lmgf([self.terms(n, self.single[0])], [1.0], n, self.single[0])
