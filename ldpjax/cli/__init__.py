@@ -1,5 +1,6 @@
 """The ``ldpjax`` command: arguments in, text out."""
 
+import io
 import sys
 
 import typer
@@ -23,7 +24,8 @@ def main() -> None:
     """Run a command. Bad input exits with status 2 and one message."""
     # The summary has Greek letters, which a legacy console or pipe may lack.
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ldpjax")
     except (ValueError, OSError) as error:

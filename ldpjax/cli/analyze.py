@@ -42,7 +42,8 @@ def analyze(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE [FILE]", help="H0's scores then H1's, or one table; - is standard input."
+            metavar="FILE [FILE]",
+            help="H0's scores then H1's, one table, or H0 alone; - is standard input.",
         ),
     ],
     alpha: Annotated[float, typer.Option(help="The false-alarm probability to stay under.")] = 1e-6,
@@ -56,9 +57,16 @@ def analyze(
     ] = None,
     label: Annotated[str | None, _text("COL", "The column that gives each row's class.")] = None,
     labels: Annotated[str | None, _text("FILE", "A separate file of class labels.")] = None,
-    h1: Annotated[str | None, _text("VALUE", "The label that means H1.")] = None,
+    join: Annotated[
+        str | None, _text("COL=COL|rows", "The ids that join the labels to the scores.")
+    ] = None,
+    same: Annotated[str | None, _text("COL,COL", "H1 is where these two ids agree.")] = None,
+    h1: Annotated[str | None, _text("VALUE", "The label that means H1, or none.")] = None,
     h0: Annotated[str | None, _text("VALUE", "The label that means H0.")] = None,
     group: Annotated[str | None, _text("COL", "Groups: all n observations come from one.")] = None,
+    subject: Annotated[
+        str | None, _text("COL[,COL]", "Each row's subject; key:COL is a column of --labels.")
+    ] = None,
     lower_is_h1: Annotated[
         bool, typer.Option("--lower-is-h1", help="Lower scores mean H1.")
     ] = False,
@@ -72,6 +80,9 @@ def analyze(
     drop_missing: Annotated[
         bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")
     ] = False,
+    all_rows: Annotated[
+        bool, typer.Option("--all-rows", help="Read rows that look like a total or a count too.")
+    ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON alone, in place of the summary.")
     ] = False,
@@ -81,13 +92,15 @@ def analyze(
     """Error curves, thresholds and the required n, from held-out scores."""
     from ldpjax import checks, io
     from ldpjax.analysis import scores
+    from ldpjax.io.formats import split_sheet
     from ldpjax.report.text import as_text
 
     checks.level("--alpha", alpha)
     checks.level("--beta", beta)
     if (sizes := _sizes(n)) is not None:
         checks.broadcast(checks.observations(sizes))
-    check_outputs([path for path in (report, csv) if path], [*files, *filter(None, [labels])])
+    inputs = [split_sheet(name)[0] for name in (*files, labels) if name]
+    check_outputs([path for path in (report, csv) if path], inputs)
 
     table = io.read_scores(
         *files,
@@ -98,7 +111,13 @@ def analyze(
         h0=h0,
         labels=labels,
         drop_missing=drop_missing,
+        subject=subject,
+        same=same,
+        join=join,
+        all_rows=all_rows,
     )
+    if table.scores1 is None:
+        raise ValueError(f"{files[0]} holds H0 alone; give the scores of H1 too")
     analysis = scores.analyze(
         table.scores0,
         table.scores1,
@@ -109,16 +128,7 @@ def analyze(
         log_odds=log_odds,
         clip=clip,
     )
-    column = f" (column {score})" if score else ""
-    null, alternative = table.names
-    analysis.notes = (
-        f"H0's scores are from {null}{column}, and H1's from {alternative}."
-        if len(files) == 2
-        else f"The scores are from {files[0]}{column}, in which {null!r} marks H0 and "
-        f"{alternative!r} marks H1.",
-        *table.notes,
-        *analysis.notes,
-    )
+    analysis.notes = (*table.notes, *analysis.notes)
     found = analysis.findings(alpha, beta, sizes, threshold)
     if report:
         from ldpjax.analysis import views

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ldpjax.checks import MAX_GROUPS
-from ldpjax.io.table import MISSING, Column, Table, fold, listing
+from ldpjax.io.table import CHUNK, MISSING, Column, encode, fold, listing, strings
 
-LABEL_HEADERS = ("label", "labels", "class", "target", "targets", "y", "y_true")
 _CUSTOMARY = [("0", "1"), ("-1", "1"), ("no", "yes"), ("h0", "h1")]
 
 
@@ -29,27 +28,35 @@ def group_key(text: str) -> str:
     return "" if fold(text) == "nan" else fold(text)
 
 
+def few_values(column: Column, limit: int) -> set[str]:
+    """The labels that a column would hold, or none if they are over ``limit`` or none repeats."""
+    found = set(map(label_key, column.sample))
+    for chunk in column.cells(CHUNK) if len(found) <= limit and column.rows > 1 else ():
+        found |= set(map(label_key, strings(encode(chunk)[0][: 10 * limit]))) - {""}
+        if len(found) > limit:
+            break
+    return found if len(found) <= min(limit, max(2, column.rows - 1)) else set()
+
+
 class Categories:
     """The distinct values of a column, found in one pass. Index 0 stands for a missing value."""
 
-    def __init__(
-        self, table: Table, column: Column, key: Callable[[str], str], option: str
-    ) -> None:
-        self.table, self.column, self._key = table, column, key
+    def __init__(self, column: Column, key: Callable[[str], str], option: str) -> None:
+        self.column, self._key = column, key
         self.names, self.counts, self._firsts = [""], [0], [0]
         self._index = {"": 0}
         start = 0
-        for values, codes in column.coded():
+        for values, codes in map(encode, column.cells(CHUNK)):
             counts = np.bincount(codes, minlength=len(values))
-            for code, value in enumerate(values):
+            for code, value in enumerate(strings(values)):
                 index = self._index.setdefault(key(value), len(self.names))
                 if index > MAX_GROUPS:
                     raise ValueError(
-                        f"{table.title(column)} of {table.name} has over {MAX_GROUPS:,} distinct "
-                        f"values, which is the limit; choose another column with {option}"
+                        f"{column} has over {MAX_GROUPS:,} distinct values, which is the limit; "
+                        f"choose another column with {option}"
                     )
                 if index == len(self.names):
-                    self.names.append(value.strip())
+                    self.names.append(value)
                     self.counts.append(0)
                     self._firsts.append(start + int(np.argmax(codes == code)))
                 self.counts[index] += int(counts[code])
@@ -57,32 +64,33 @@ class Categories:
 
     def chunks(self) -> Iterator[NDArray[np.int16]]:
         """Each row's index into ``names``."""
-        for values, codes in self.column.coded():
-            yield np.array([self._index[self._key(value)] for value in values], np.int16)[codes]
+        for values, codes in map(encode, self.column.cells(CHUNK)):
+            yield np.array([self._index[self._key(v)] for v in strings(values)], np.int16)[codes]
 
     def describe(self, index: int) -> str:
         if self.counts[index] == 1:
-            return f"{self.names[index]!r} (only {self.table.locate(self._firsts[index])})"
+            return f"{self.names[index]!r} (only {self.column.locate(self._firsts[index])})"
         return f"{self.names[index]!r} ({self.counts[index]:,} rows)"
 
-    def classes(self, h0: str | None, h1: str | None) -> tuple[int, int]:
-        """The indices of H0 and H1."""
+    def classes(self, h0: str | None, h1: str | None) -> list[int]:
+        """The indices of H0 and H1; or of H0 alone, if it is all there is or ``h1`` is none."""
         present = range(1, len(self.names))
 
         def refusal(advice: str) -> ValueError:
-            values = listing(map(self.describe, present[:5])) + ", …" * (len(present) > 5)
+            values = listing(map(self.describe, present))
             if len(present) > 5:
                 values = listing(map(repr, self.names[1:]))
             return ValueError(
-                f"the labels in {self.table.title(self.column)} of {self.table.name} are "
-                f"{values or 'all missing'}; {advice}"
+                f"the labels in {self.column} are {values or 'all missing'}; {advice}"
             )
 
-        if len(present) < 2:
-            raise refusal("two classes are needed, so check --label")
         if h0 is None and h1 is None:
             h0, h1 = next((p for p in _CUSTOMARY if {"", *p} == set(self._index)), (None, None))
         chosen = [None if h is None else self._index.get(self._key(h), 0) for h in (h0, h1)]
+        if chosen[0] and not chosen[1] and (len(present) == 1 or fold(h1 or "") == "none"):
+            return [chosen[0]]
+        if len(present) < 2:
+            raise refusal("two classes are needed, so check --label; or name H0 alone with --h0")
         for option, value, index in zip(("--h0", "--h1"), (h0, h1), chosen, strict=True):
             if index == 0:
                 raise refusal(f"{option} {value!r} is not among them")
@@ -93,4 +101,4 @@ class Categories:
         first, second = (rest[0] if index is None else index for index in chosen)
         if first == second:
             raise refusal("--h0 and --h1 must differ")
-        return first, second
+        return [first, second]

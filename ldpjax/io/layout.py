@@ -1,8 +1,8 @@
 """Where the table starts in a text file, and what separates its cells.
 
 The first lines decide. A delimiter is judged by the table that it gives: most rows of one width,
-with a column of numbers. Dialect sniffers also skip the rows that do not fit their guess, which
-would lose scores, so here a line is passed over only if it cannot be a row.
+with a column of numbers. The sniffers of DuckDB and pandas pass over first rows that do not fit
+their guess, which loses scores (docs/files.md), so here a line is skipped only if it is no row.
 """
 
 from __future__ import annotations
@@ -14,12 +14,11 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from ldpjax.io.table import MISSING, fold
+from ldpjax.io.table import MISSING, fold, is_number, mostly_numbers
 
 COMMENT = re.compile(r"^#+(?: |$)", re.MULTILINE)
-_NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
-_ONLY_DECIMAL_COMMA = re.compile(r"^[-−]0,|^[-+−]?,|,0\d|\de", re.IGNORECASE)
+# A comma that cannot stand between two numbers.
+_INNER_COMMA = re.compile(r"^[-−]0,|^[-+−]?,|,0\d|\de", re.IGNORECASE)
 _DAMAGED = re.compile(r"^\W*\d\S*( \w{1,2})?$|^#[A-Z/0]+[!?]$|^\W{1,2}$")
 _HOLDS_SCORE = re.compile(r"(^|[\s,;|])[-+−]?\d*[.,]\d+($|[\s,;|])")
 
@@ -30,7 +29,6 @@ class Layout(NamedTuple):
     delimiter: str
     start: int
     headers: list[str]
-    numeric: list[bool]
     notes: list[str]
 
 
@@ -44,16 +42,18 @@ def is_blank(line: str) -> bool:
     return not re.search(r'[^\s,;|"]', line)
 
 
-def find_layout(name: str, lines: Sequence[str], known: Collection[str], single: bool) -> Layout:
+def find_layout(
+    name: str, lines: Sequence[str], known: Collection[str], single: bool, delimiters: str
+) -> Layout:
     """Choose the delimiter that gives the best table. ``known`` holds likely headers."""
     names = {fold(header) for header in known}
-    tables = [_arrange(name, lines, delimiter, names) for delimiter in "\t;|, "]
+    tables = [_arrange(name, lines, delimiter, names) for delimiter in delimiters]
     _, layout = max(tables, key=lambda table: table[0])
-    if single and layout.delimiter == "," and layout.headers == ["", ""]:
+    if single and layout.delimiter == "," and not any(layout.headers):
         body = [line.strip() for line in lines[layout.start :] if "," in line]
-        if all(_DECIMAL_COMMA.fullmatch(line) for line in body):
+        if all(map(is_number, body)):
             column = tables[0][1]
-            if column.headers[0] or any(map(_ONLY_DECIMAL_COMMA.search, body)):
+            if column.headers[0] or any(map(_INNER_COMMA.search, body)):
                 return column
             raise ValueError(
                 f"{name}, line {layout.start + 1}: {body[0]!r} may be one number or two columns; "
@@ -77,7 +77,7 @@ def _arrange(
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
     filled = [[cell for cell in column if fold(cell) not in MISSING] for column in columns]
-    numeric = [bool(cells) and 2 * sum(map(_is_number, cells)) >= len(cells) for cells in filled]
+    numeric = list(map(mostly_numbers, filled))
     used = [j for j, cells in enumerate(filled) if cells]
 
     def fits(line: _Line) -> bool:
@@ -90,11 +90,11 @@ def _arrange(
         for cell, column, number in zip(line.cells, filled, numeric, strict=False):
             if not number and column.count(cell) > 1 and fold(cell) not in names:
                 return False  # A label, in a row whose score is damaged.
-        return fits(line) and sum(map(_is_word, cells)) > sum(map(_is_number, cells))
+        return fits(line) and sum(map(_is_word, cells)) > sum(map(is_number, cells))
 
     def is_row(line: _Line) -> bool:
         if len(line.cells) != width:
-            return all(_is_number(cell) for cell in line.cells if cell) or (
+            return all(is_number(cell) for cell in line.cells if cell) or (
                 fits(line) and not is_header(line)
             )
         padded_title = width > 2 and _is_word(line.cells[0]) and not any(line.cells[1:])
@@ -135,15 +135,17 @@ def _arrange(
         for line in lines
         if line.number < start - bool(header)
         and not line.comment
-        and any(map(_is_number, line.cells))
+        and any(map(is_number, line.cells))
     ]
     body = [line.cells for line in lines if line.number >= start and not line.comment]
     counted = body[:1] == [list(map(str, range(width)))]
     if counted and not header and body[1:] and not any(row[0].isdigit() for row in body[1:]):
         notes.append(f"Line {start + 1} of {name} was read as data; delete it if it is a header.")
     regular = sum(len(row) == width for row in body) + bool(header)
-    merit = (any(numeric), width > 1, regular, all(numeric))
-    return merit, Layout(delimiter, start, headers, numeric, notes)
+    commas = [cell for row in body for cell in row if "," in cell and is_number(cell)]
+    inner = any(_INNER_COMMA.search(cell) or "." in cell for cell in commas)
+    merit = (any(numeric), width > 1, regular, all(numeric), inner)
+    return merit, Layout(delimiter, start, headers, notes)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -153,10 +155,6 @@ def _split(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells] or [""]
 
 
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
 def _is_word(cell: str) -> bool:
     """Text that is neither a missing value nor a number, even a damaged one."""
-    return fold(cell) not in MISSING and not _is_number(cell) and not _DAMAGED.search(cell)
+    return fold(cell) not in MISSING and not is_number(cell) and not _DAMAGED.search(cell)

@@ -6,20 +6,25 @@ different files, without either being held whole.
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 CHUNK = 1 << 18
+SAMPLE = 300
 MISSING = frozenset({"", "na", "nan", "-nan", "n/a", "#n/a", "<na>", "null", "none"})
+# The number patterns serve both Python and Arrow.
+PLAIN = r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)"
+_NUMBER = re.compile(PLAIN + r"|[-+−]?[1-9]\d{0,2}([.,'’\s]\d\d\d?)*[.,'’\s]\d{3}([.,]\d+)?", re.I)
 
 Floats = NDArray[np.float64]
-Coded = tuple[list[str], NDArray[Any]]
-"""A chunk as its distinct values, and the index of each row's value among them."""
+Locate = Callable[[int], str]
 
 
 def fold(text: object) -> str:
@@ -27,10 +32,37 @@ def fold(text: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
 
 
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def mostly_numbers(cells: Sequence[str]) -> bool:
+    return bool(cells) and 2 * sum(map(is_number, cells)) >= len(cells)
+
+
 def listing(items: Iterable[object], limit: int = 20) -> str:
     """The first few items, for a message."""
     texts = [str(item) for item in items]
     return ", ".join(texts[:limit]) + (f", … ({len(texts):,} in all)" if texts[limit:] else "")
+
+
+def encode(chunk: Any) -> tuple[Any, NDArray[Any]]:
+    """A NumPy or Arrow chunk as its distinct values, and the index of each row's among them."""
+    if not isinstance(chunk, np.ndarray):
+        coded = chunk.combine_chunks().dictionary_encode(null_encoding="encode")
+        return coded.dictionary, np.from_dlpack(coded.indices)
+    if chunk.dtype.kind in "biuf" and (low := chunk.min()) != (high := chunk.max()):
+        upper = chunk == high
+        if (upper | (chunk == low)).all():  # Two labels need no sort.
+            return np.array([low, high]), upper.view(np.uint8)
+    values = np.unique(chunk)
+    return values, np.searchsorted(values, chunk)
+
+
+def strings(chunk: Any) -> list[str]:
+    """A NumPy or Arrow chunk as trimmed text, empty for a null."""
+    cells = chunk if isinstance(chunk, np.ndarray) else chunk.to_pylist()
+    return ["" if cell is None else str(cell).strip() for cell in cells]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,57 +72,115 @@ class Column:
     Attributes:
         name: Its header; empty if it has none. The columns of a matrix share its name.
         rows: Its length.
-        numeric: Whether it seems to hold numbers.
-        numbers: Reads it as floats, NaN where a value is missing.
-        coded: Reads it as text, empty where a value is missing.
+        cells: Reads it as NumPy or Arrow chunks of the given length.
+        floats: Reads it as chunks of floats. None if it holds text, which has to be parsed.
         matrix: Whether it is part of a matrix.
+        delimiter: What stood between the cells, if they come from a text file or a sheet.
+        file, position, locate: Where it is, and where a row counted from 0 is.
+        is_index: Whether it is the nameless first column that pandas and R write.
     """
 
     name: str
     rows: int
-    numeric: bool
-    numbers: Callable[[], Iterator[Floats]]
-    coded: Callable[[], Iterator[Coded]]
+    cells: Callable[[int], Iterator[Any]]
+    floats: Callable[[], Iterator[Floats]] | None = None
     matrix: bool = False
+    delimiter: str = ""
+    file: str = ""
+    position: int = 0
+    is_index: bool = False
+    locate: Locate = str
 
-
-@dataclass(frozen=True)
-class Table:
-    """The columns of a file; ``locate`` says where a row, counted from 0, stands in it."""
-
-    name: str
-    columns: Sequence[Column]
-    locate: Callable[[int], str] = lambda row: f"row {row + 1}"
-    notes: Sequence[str] = ()
+    def __str__(self) -> str:
+        return f"column {self.position}{f' ({self.name})' * bool(self.name)} of {self.file}"
 
     def place(self, row: int) -> str:
-        return f"{self.name}, {self.locate(row)}"
+        return f"{self.file}, {self.locate(row)}"
 
-    def title(self, column: Column) -> str:
-        """The column as a message names it."""
-        position = f"column {self.columns.index(column) + 1}"
-        return f"{position} ({column.name})" if column.name else position
+    def numbers(self) -> Iterator[Floats]:
+        """The column as floats, NaN where a value is missing."""
+        if self.floats:
+            return self.floats()
+        return (self.parsed[start : start + CHUNK] for start in range(0, self.rows, CHUNK))
+
+    @cached_property
+    def parsed(self) -> Floats:
+        from ldpjax.io.arrow import parse
+
+        return parse(self)
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """The first cells, less the missing ones."""
+        try:
+            cells = strings(next(self.cells(SAMPLE), np.empty(0)))
+        except ValueError:  # A column that cannot be read stops the run only if it is chosen.
+            return []
+        return [cell for cell in cells if fold(cell) not in MISSING]
+
+    @cached_property
+    def numeric(self) -> bool:
+        return mostly_numbers(self.sample)
+
+    @cached_property
+    def integers(self) -> list[int]:
+        """The whole numbers in the sample, however they are written."""
+        plain = (
+            cell for cell in self.sample if re.fullmatch(r"-?\d+([.,]\d*)?(e[-+]?\d+)?", cell, re.I)
+        )
+        return [int(x) for x in (float(cell.replace(",", ".")) for cell in plain) if x % 1 == 0]
+
+    @cached_property
+    def fractional(self) -> bool:
+        """Whether it holds measurements rather than ids or labels."""
+        return self.numeric and len(self.integers) < sum(map(is_number, self.sample))
+
+
+class Table:
+    """The columns of a file, and notes on how it was read."""
+
+    def __init__(
+        self,
+        name: str,
+        columns: Iterable[Column],
+        locate: Locate = lambda row: f"row {row + 1}",
+        notes: Iterable[str] = (),
+    ) -> None:
+        self.name, self.notes, columns = name, list(notes), list(columns)
+        indexed = bool(columns) and not columns[0].name and bool(columns[-1].name)
+        self.columns = [
+            replace(column, file=name, position=i, locate=locate, is_index=indexed and i == 1)
+            for i, column in enumerate(columns, 1)
+        ]
 
     def contents(self) -> str:
         """The columns, for a message."""
         if not any(column.name for column in self.columns):
             return f"it has {len(self.columns)} column(s) and no header"
-        return "it has " + listing(f"{i} {c.name!r}" for i, c in enumerate(self.columns, 1))
+        return "it has " + listing(f"{c.position} {c.name!r}" for c in self.columns)
 
     def named(self, *names: str) -> list[Column]:
-        """The columns whose header is one of the names, in any letter case."""
+        """The columns whose header is one of the names, in any letter case.
+
+        The parts of a path are joined by dots or slashes. A path that all share may be left out.
+        """
+        wanted = {fold(name).strip("/").replace("/", ".") for name in names}
+        parents = {column.name.rpartition(".")[0] for column in self.columns}
+        shared = len(parents.pop()) + 1 if len(parents) == 1 and "" not in parents else 0
         exact = [c for c in self.columns if c.name in names] if len(names) == 1 else []
-        return exact or [c for c in self.columns if c.name and fold(c.name) in map(fold, names)]
+        return exact or [
+            column
+            for column in self.columns
+            if column.name
+            and wanted & {fold(column.name[start:]).replace("/", ".") for start in (0, shared)}
+        ]
 
     def matches(self, spec: str) -> list[Column]:
         """The columns with this header, or else the one at this position."""
-        at = [c for i, c in enumerate(self.columns, 1) if str(i) == spec.strip()]
+        at = [column for column in self.columns if str(column.position) == spec.strip()]
         named = self.named(spec)
         if at and named and at != named:
-            raise ValueError(
-                f"{self.name}: {spec} is both a position and the header of "
-                f"{self.title(named[0])}; rename that column"
-            )
+            raise ValueError(f"{spec} is both a position and the header of {named[0]}; rename it")
         return named or at
 
     def column(self, spec: str, option: str) -> Column:

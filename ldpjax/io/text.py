@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-import json
 import re
 from collections.abc import Collection, Iterator
 
@@ -14,30 +13,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from ldpjax.io.arrow import Place, text_column
+from ldpjax.io.arrow import cutter
 from ldpjax.io.layout import COMMENT, find_layout, is_blank
-from ldpjax.io.table import Table, fold
+from ldpjax.io.table import SAMPLE, Column, Locate, Table
+from ldpjax.io.trees import JSON, read_json
 
-SAMPLE_LINES = 300
 MAX_LINE = 100_000
 _ONE_A_LINE = "write one observation a line"
-_SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
-def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> Table:
-    # Bytes that are not Unicode stay visible and distinct; they cannot be part of a number.
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "backslashreplace").read()
-    del data
+def read_text(
+    name: str, text: str, known: Collection[str], single: bool, delimiters: str = "\t;|, "
+) -> Table:
     if "\0" in text[:4096] or text.startswith("\\x80"):
-        raise ValueError(f"{name} is not text, gzip, Parquet, .npy, .npz or .mat; save it as one")
+        raise ValueError(
+            f"{name} is not text, JSON, Parquet, HDF5, a workbook, .npy, .npz or .mat; "
+            "save it as one"
+        )
+    if JSON.match(text):
+        return read_json(name, text)
     opening = text[: 1 << 20]
-    count = SAMPLE_LINES + re.findall(r"\A(?:#.*\n|\n)*", opening)[0].count("\n")
+    count = SAMPLE + re.findall(r"\A(?:#.*\n|\n)*", opening)[0].count("\n")
     sample = opening.split("\n", count)
     whole = len(opening) == len(text) and len(sample) <= count
     lines = sample if whole else sample[:-1] or sample
     if max(map(len, lines)) > MAX_LINE:
         raise ValueError(f"{name} has a line of over {MAX_LINE:,} characters; {_ONE_A_LINE}")
-    layout = find_layout(name, lines, known, single)
+    layout = find_layout(name, lines, known, single, delimiters)
     delimiter, width = layout.delimiter, len(layout.headers)
     body = _tidy(text[sum(len(line) + 1 for line in sample[: layout.start]) :], delimiter, width)
     del text
@@ -85,16 +87,11 @@ def read_text(name: str, data: bytes, known: Collection[str], single: bool) -> T
     cells = _without_blank_rows(cells)
     if b'"' in body:
         _refuse_swallowed_rows(cells, delimiter, place)
-    last = [fold(column[-1].as_py()) for column in cells.columns] if len(cells) else [""]
-    if last[0].rstrip(":") in _SUMMARIES:
-        raise ValueError(f"{place(len(cells) - 1)}: {last[0]!r} is not an observation; delete it")
     if len(cells) == 1 and width > 1 and not any(layout.headers):
         raise ValueError(f"{place(0)} is the only row; {_ONE_A_LINE}")
     columns = [
-        text_column(header, column, numeric, place, delimiter)
-        for header, column, numeric in zip(
-            layout.headers, cells.columns, layout.numeric, strict=True
-        )
+        Column(header, len(column), cutter(column), delimiter=delimiter)
+        for header, column in zip(layout.headers, cells.columns, strict=True)
     ]
     return Table(name, columns, locate, layout.notes)
 
@@ -125,7 +122,7 @@ def _without_blank_rows(cells: pa.Table) -> pa.Table:
     return cells.filter(~blank)
 
 
-def _refuse_swallowed_rows(cells: pa.Table, delimiter: str, place: Place) -> None:
+def _refuse_swallowed_rows(cells: pa.Table, delimiter: str, place: Locate) -> None:
     """A stray quotation mark makes one cell of the rows that follow it."""
     row = f"\n([^\n{delimiter}]*[{delimiter}]){{{min(cells.num_columns - 1, 999)}}}"
     for column in cells.columns:

@@ -1,3 +1,5 @@
+import contextlib
+import io
 import json
 import math
 import subprocess
@@ -53,6 +55,17 @@ def test_json(run):
     ).tolist() == [1, 25, 10000]
 
 
+def test_output_may_be_redirected(run):
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        assert run("h0.txt h1.txt --n 1 --json")[0] == 0
+    found = strict(out.getvalue())
+    assert found["h0"]["count"] == 5000
+    assert "H1's scores are column 1 of h1.txt." in found["assumptions"]
+
+
 def test_what_is_not_given_is_null(run):
     found = strict(run("three.txt three.txt --n 5 --threshold 4 --json")[1])
     assert found["required_n"] is None
@@ -81,6 +94,9 @@ def test_flipped_scores_keep_their_sign(run):
         ("h0.txt h1.txt --threshold nan", "threshold"),
         ("h0.txt h1.txt --log-odds", "probabilities"),
         ("h0.txt h1.txt --report ./h1.txt", "overwritten"),
+        ("h0.txt h1.txt --same 1,2", "--same"),
+        ("h0.txt h1.txt --subject key:1", "--labels"),
+        ("h0.txt --join rows", "--labels"),
         ("h0.txt h1.txt --csv no/such.csv", "folder"),
     ],
 )
@@ -99,6 +115,8 @@ def test_bad_input_gets_one_message(run, command, cause):
         "{0}/pyeer/exp3_false.txt {0}/pyeer/exp3_true.txt",
         "{0}/asvspoof/verification.txt --score 3 --label 2 --h1 target --h0 nontarget",
         "{0}/asvspoof/countermeasure.txt --score 4 --label 3 --h1 bonafide --group 2",
+        "{0}/asvspoof/countermeasure.txt --labels {0}/asvspoof/utterances.txt --h1 bonafide "
+        "--group key:4",
         "{0}/plda/scores.npy --labels {0}/plda/targets.npy",
         "{0}/deepface/face-recognition-pivot.csv --score Facenet_cosine --label decision "
         "--lower-is-h1",

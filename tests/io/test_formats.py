@@ -2,11 +2,11 @@
 
 import csv
 import gzip
+import json
 import os
 import subprocess
 import sys
 import tracemalloc
-import zipfile
 from pathlib import Path
 
 import h5py
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+import xlsxwriter
 from scipy.io import savemat
 
 from ldpjax import Status
@@ -22,13 +23,47 @@ from ldpjax.io import read_scores, write_csv
 
 SCORES, LABELS = np.array([0.5, -1.25, 3.0, 8.0]), np.array([0, 1, 1, 0])
 WORDS = np.array(["no", "yes", "yes", "no"])
+ROWS = list(zip(SCORES.tolist(), WORDS.tolist(), strict=True))
 
 
-def save_hdf5_mat(path):
+def save_hdf5_mat(path, **variables):
+    """As MATLAB 7.3 does: transposed, with cells as references and text as numbers."""
+
+    def put(name, value):
+        kind, empty = "double", np.size(value) == 0
+        if isinstance(value, list):
+            kind, value = "cell", [put(f"#refs#/{name}{i}", x).ref for i, x in enumerate(value)]
+        elif isinstance(value, str):
+            kind, value = "char", np.frombuffer(value.encode("utf-16-le"), "<u2")
+        data = np.array([0, 1], np.uint64) if empty else np.atleast_2d(value).T
+        node = file.create_dataset(
+            name, data=data, dtype=h5py.ref_dtype if kind == "cell" else None
+        )
+        node.attrs.update({"MATLAB_class": np.bytes_(kind), "MATLAB_empty": int(empty)})
+        return node
+
     with h5py.File(path, "w", userblock_size=512) as file:
-        file["s"], file["y"] = SCORES[None], LABELS[None]
+        for name, value in variables.items():
+            put(name, value)
     with open(path, "r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file")
+
+
+def save_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file["run/s"], file["run/y"], file["seed"] = SCORES, WORDS.tolist(), 3
+
+
+def save_workbook(path, **sheets):
+    with xlsxwriter.Workbook(path) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for i, row in enumerate(rows):
+                sheet.write_row(i, 0, row)
+
+
+def save_json(path, *values):
+    Path(path).write_text("\n".join(map(json.dumps, values)))
 
 
 def save_gzipped_npy(path):
@@ -43,17 +78,23 @@ WRITERS = {
     "a.npz": lambda p: np.savez_compressed(p, seed=3, s=SCORES[:, None], y=LABELS > 0, o=[{}, 1]),
     "a.mat": lambda p: savemat(p, {"s": SCORES, "y": WORDS}),
     "struct.mat": lambda p: savemat(p, {"run": {"s": SCORES, "y": WORDS.astype(object)}}),
-    "hdf5.mat": save_hdf5_mat,
+    "cells.mat": lambda p: savemat(p, {"c": np.array(ROWS, object)}),
+    "structs.mat": lambda p: savemat(p, {"r": np.array(ROWS, [("s", object), ("y", object)])}),
+    "hdf5.mat": lambda p: save_hdf5_mat(p, s=SCORES, y=LABELS),
+    "hdf5 cells.mat": lambda p: save_hdf5_mat(p, s=SCORES.tolist(), y=WORDS.tolist()),
+    "a.h5": save_hdf5,
+    "a.xlsx": lambda p: save_workbook(
+        p, about=[["Run A"]], data=[["Title"], [], ["s", "y"], *ROWS]
+    ),
+    "rows.json": lambda p: save_json(p, ROWS),
+    "columns.json": lambda p: save_json(p, {"n": 4, "s": SCORES.tolist(), "y": WORDS.tolist()}),
+    "records.json": lambda p: save_json(p, {"trials": [{"s": s, "y": y} for s, y in ROWS]}),
+    "a.jsonl": lambda p: save_json(p, *({"out": {"s": str(s)}, "y": y == "yes"} for s, y in ROWS)),
     "a.parquet": lambda p: pq.write_table(pa.table({"s": SCORES, "y": LABELS > 0}), p),
     "text.parquet": lambda p: pq.write_table(
         pa.table({"s": SCORES.astype(str), "y": pa.array(WORDS).dictionary_encode()}), p
     ),
 }
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -105,11 +146,74 @@ def test_bad_arrays(array, message):
         read_scores("a.npy", "a.npy")
 
 
-def test_a_workbook_is_named():
-    with zipfile.ZipFile("a.xlsx", "w") as book:
-        book.writestr("xl/workbook.xml", "")
-    with pytest.raises(ValueError, match="save the table as CSV"):
+def test_appended_arrays_are_refused():
+    with open("a.npy", "wb") as file:
+        np.save(file, SCORES)
+        np.save(file, SCORES)
+    Path("a.gz").write_bytes(gzip.compress(Path("a.npy").read_bytes()))
+    for name in ("a.npy", "a.gz"):
+        with pytest.raises(ValueError, match="more bytes after its first array"):
+            read_scores(name)
+
+
+def test_matlab_versions_agree_on_names_and_empty_arrays():
+    groups = ["north", "", "", "süd"]
+    save_hdf5_mat("new.mat", s=SCORES, y=LABELS, g=groups, e=np.empty(0))
+    savemat("old.mat", {"s": SCORES, "y": LABELS, "g": np.array(groups, object), "e": np.empty(0)})
+    for name in ("old.mat", "new.mat"):
+        read = read_scores(name, score="s", group="g")
+        assert (read.groups0.tolist(), read.groups1) == (["north", "süd"], None)
+        with pytest.raises(ValueError, match="no scores are left for e"):
+            read_scores(name, h0="s", h1="e")
+
+
+def test_parquet_columns_of_one_name_are_told_apart():
+    pq.write_table(pa.table([SCORES * 0, LABELS, SCORES], ["s", "y", "s"]), "a.parquet")
+    assert read_scores("a.parquet", score=3).scores0.tolist() == [0.5, 8]
+
+
+def test_sheets_are_named_where_several_hold_scores():
+    save_workbook("a.xlsx", noise=[[0.5], [8]], signal=[[-1.25], [3]])
+    with pytest.raises(ValueError, match=r"'noise', 'signal'; name one as a.xlsx:SHEET"):
         read_scores("a.xlsx")
+    read = read_scores("a.xlsx:noise", "a.xlsx:Signal")
+    assert (read.scores0.tolist(), read.scores1.tolist()) == ([0.5, 8], [-1.25, 3])
+
+
+def test_parts_of_a_json_file_are_lined_up_by_their_ids():
+    scores = {f"u{i}": score for i, (score, _) in enumerate(ROWS)}
+    labels = {f"u{i}": ROWS[i][1] for i in (1, 0, 3, 2)}
+    save_json("maps.json", {"score": scores, "label": labels})
+    records = {
+        "run": [{"id": i, "score": score} for i, score in scores.items()],
+        "key": [{"id": i, "label": label} for i, label in labels.items()],
+    }
+    save_json("lists.json", records)
+    save_json("scores.json", scores)
+    save_json("key.json", labels)
+    for read in (
+        read_scores("maps.json"),
+        read_scores("lists.json", score="run.score", label="key/label"),
+        read_scores("scores.json", labels="key.json"),
+    ):
+        assert (read.scores0.tolist(), read.scores1.tolist()) == ([0.5, 8], [-1.25, 3])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"score": 1.5}\n\n{"mean": 1.5}\n', "line 3: the score is missing"),
+        ('{"score": 1.5}\n{"score": 2.5\n', "cannot be read as JSON.*line 3"),
+        ('{"u1": 0.5, "u2": 1, "u1": 2}', "'u1' is repeated"),
+        ("[0.5, [1, 2], 3]", "one value in each row"),
+        ("[" * 100_000, "cannot be read as JSON"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_json(text, message):
+    Path("a.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_scores("a.json", score=1)
 
 
 def test_chunks_line_up_across_formats_and_memory_holds_one_copy():

@@ -6,11 +6,6 @@ import pytest
 from ldpjax.io import read_scores
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def table(name="t.csv", **columns):
     rows = [columns, *zip(*columns.values(), strict=True)]
     with open(name, "w") as file:
@@ -51,7 +46,11 @@ def test_a_third_class_is_left_out_only_on_request():
             read_scores(path, **options)
     read = read_scores(path, h0=0, h1=1)
     assert both(read) == ([1], [2, 5])
-    assert read.notes == ("Rows with other labels were left out: '2' (2 rows).",)
+    assert read.notes == (
+        "The score is column 1 (score) of t.csv.",
+        "The label is column 2 (label) of t.csv, in which '0' marks H0 and '1' marks H1.",
+        "Rows with other labels were left out: '2' (2 rows).",
+    )
 
 
 def test_missing_values_are_dropped_only_on_request():
@@ -61,7 +60,7 @@ def test_missing_values_are_dropped_only_on_request():
     read = read_scores(path, group="g", drop_missing=True)
     assert both(read) == ([1, 6, 7], [2])
     assert (read.groups0.tolist(), read.groups1.tolist()) == (["a", "b", "a"], ["b"])
-    assert set(read.notes) == {
+    assert set(read.notes) > {
         "Dropped 2 row(s) of 1 with a missing value.",
         "Dropped 1 row(s) with a missing label.",
     }
@@ -154,17 +153,78 @@ def test_a_label_file_is_never_a_class():
             read_scores(*paths, **options)
     assert read_scores("s.npy", labels=words, h1="dog").scores1.tolist() == scores[1::2].tolist()
     assert read_scores("y.npy", "y.npy").scores0.tolist() == labels.tolist()
-    assert "--labels" in read_scores("y.npy", "s.npy", score=1).notes[0]
+    assert "--labels" in read_scores("y.npy", "s.npy", score=1).notes[-1]
 
 
-def test_a_label_file_must_line_up():
-    scores = table(id=[*"abcd"], score=[1, 2, 3, 4])
-    read = read_scores(scores, labels=table("y", id=[*"abcd"], label=[0, 0, 1, 1]))
-    assert both(read) == ([1, 2], [3, 4])
-    with pytest.raises(ValueError, match=r"line 3 is for 'b', but y, line 3 is for 'c'"):
-        read_scores(scores, labels=table("y", id=[*"acbd"], label=[0, 1, 0, 1]))
-    with pytest.raises(ValueError, match=r"has 4 scores, but .* has 3 rows"):
-        read_scores(scores, labels=table("y", label=[0, 1, 0]))
+def test_the_first_missing_value_is_reported_whatever_its_class():
+    path = table(score=[1, "", "", 4, "inf"], label=[0, 1, 0, "", 0])
+    with pytest.raises(ValueError, match="line 3: the score is missing"):
+        read_scores(path)
+
+
+IDS = np.random.default_rng(0).permutation(40)
+VALUES, CLASSES = (np.arange(40) * 7 % 11 / 8).tolist(), [0, 1] * 20
+
+
+@pytest.mark.parametrize("name", ["trial", "x"])
+@pytest.mark.parametrize("ids", [IDS, IDS * 1001, IDS % 20])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{100 * x}%" for x in VALUES],
+        [f"tensor({x})" for x in VALUES],
+        [f"[{x}]" for x in VALUES],
+        [f"{int(8 * x)} dB" for x in VALUES],
+        ["failed"] * 30 + VALUES[:10],
+        [""] * 40,
+    ],
+)
+def test_an_id_never_stands_in_for_a_score_that_does_not_parse(name, ids, cells):
+    path = table(**{name: ids}, output=cells, label=CLASSES)
+    with pytest.raises(ValueError, match=r"column 2 \(output\)|line 2: the score is missing"):
+        read_scores(path)
+
+
+def test_ids_are_not_scores():
+    for ids in ({"n": IDS % 20}, {"x": IDS}, {"user_id": IDS * 3}):
+        assert read_scores(table(**ids, v=VALUES, label=CLASSES)).scores1.tolist() == VALUES[1::2]
+        with pytest.raises(ValueError, match="--score"):
+            read_scores(table(**ids, label=CLASSES))
+    with pytest.raises(ValueError, match=r"column 1 \(x\) of t.csv looks like an id"):
+        read_scores(table(x=IDS * 1001, label=CLASSES))
+
+
+def test_h0_alone():
+    for columns, options in [
+        ({}, {}),
+        ({"file": [f"u{i}" for i in IDS]}, {}),
+        ({"label": ["real"] * 40}, {"h0": "real"}),
+        ({"label": [0] * 40}, {"h0": 0, "h1": 1}),
+        ({"site": CLASSES}, {"h1": "none"}),
+        ({"site": CLASSES}, {"group": "site"}),
+        ({"other": VALUES}, {"h0": "score", "h1": "none"}),
+    ]:
+        read = read_scores(table(score=VALUES, **columns), **options)
+        assert (read.scores0.tolist(), read.scores1) == (VALUES, None)
+        assert "H0 was read alone" in read.notes[-1]
+    read = read_scores(table(score=VALUES, label=CLASSES), h0=0, h1="none")
+    assert (read.scores0.tolist(), read.scores1) == (VALUES[::2], None)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"truth": CLASSES}, {}),
+        ({"truth": CLASSES}, {"score": "score"}),
+        ({"kind": ["real"] * 39 + ["fake"]}, {}),
+        ({"attack": VALUES}, {}),
+        ({"attack": VALUES}, {"h0": "score"}),
+        ({"label": [1] * 40}, {}),
+    ],
+)
+def test_two_classes_are_never_taken_for_h0_alone(columns, options):
+    with pytest.raises(ValueError, match="--label"):
+        read_scores(table(score=VALUES, **columns), **options)
 
 
 def test_an_absent_file_is_named():

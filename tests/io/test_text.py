@@ -66,6 +66,8 @@ def test_saved_forms_agree(save, kind):
         "value\n-1,25\n0,05\n2,0\n",
         "a -1.25\nb 0.05\nc 2\n",
         "a;-1,25\nb;0,05\nc;2,0\n",
+        "a -1,25\nb 0,05\nc 2,0\n",
+        "[run 3]\n-1.25\n0.05\n2\n",
         "-1.25,\n0.05,\n2,\n",
         "# a long preamble\n" * 400 + "-1.25\n0.05\n2\n",
         ",0\n0,-1.25\n1,0.05\n2,2\n",
@@ -76,6 +78,21 @@ def test_saved_forms_agree(save, kind):
 def test_one_file_a_class(save, text):
     read = read_scores(save(text), save("1\n2\n3\n4\n", "b"))
     assert (read.scores0.tolist(), read.scores1.tolist()) == (H0, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        's\n"1,002.5"\n999\n"-1,234,567"\n"4,000"\n',
+        "s\n1,002.5\n999\n-1,234,567\n4,000\n",
+        "id;s\na;1.002,5\nb;999\nc;-1.234.567\nd;4.000\n",
+        "id;s\na;1 002,5\nb;999\nc;-1\u202f234\xa0567\nd;4 000\n",
+        "a 1,002.5\nb 999\nc -12,34,567\nd 4,000\n",
+        "id,s\na,1'002.5\nb,999\nc,-1'234'567\nd,4'000\n",
+    ],
+)
+def test_thousands_marks_are_read_where_one_cell_proves_them(save, text):
+    assert read_scores(save(text)).scores0.tolist() == [1002.5, 999, -1234567, 4000]
 
 
 def test_naming_the_only_column_keeps_its_decimal_commas(save):
@@ -104,22 +121,24 @@ def test_every_digit_survives(save):
         ("id,s\na,0.5\nb,0,7\nc,0.1\n", r"line 3: 3 cell\(s\) where other rows have 2"),
         ("id,s\na,0.5\nb,0.7\nc", r"line 4: 1 cell\(s\)"),
         ('s,id\n0.5,a\n0.6,"b\n0.7,c\n0.8,d\n', "line 3: a quotation mark"),
-        ("id,s\na,0.5\nb,0.7\nTotal,1.2\n", "line 4: 'total' is not an observation"),
+        ("id,s\na,0.5\nb,0.7\nTotal,1.2\n", "line 4: the row marked 'Total' is not an observation"),
         ("1,5\n2,7\n3,4\n", "line 1: '1,5' may be one number or two columns"),
         ('s\n"1,234"\n999\n"2,500"\n', "line 2: '1,234' may have a decimal mark or a thousands"),
         ("id;s\na;999\nb;1.234\n", "line 3: '1.234' may have a decimal mark or a thousands"),
+        ('s\n"1,234.5"\n"0,5"\n', "line 3: '0,5' groups its digits otherwise"),
+        ("1,234.5\n2,500.25\n", "line 1: '1,234.5' may be one number or two columns"),
         ("id;s\na;0,5\nb;1.234\nc;0,7\n", "line 3: '1.234'"),
-        ("time,x\n0.1,0.5\n0.2,0.3\n", "which column .* is the score.*--score"),
+        ("t,x\n0.1,0.5\n0.2,0.3\n", "which column .* is the score.*--score"),
         ("a x error\nb x 0.6\nc x 0.7\nd y 0.1\n", "line 1: 'error' is not a number"),
         ("?\n0.6\n0.7\n", r"line 1: '\?' is not a number"),
         ("a 0.5\nb x 0.6\nc y 0.7\n", r"line 1: 2 cell\(s\)"),
         ("0.5 # first\n0.7\n0.8\n", "line 1: '0.5 # first' is not a number"),
         ("id,s\na,0,5\nb,0,7\n", r"line 1: 2 cell\(s\) where other rows have 3"),
-        ("[0.5, 0.6, 0.7]", "line 1 is the only row"),
+        ("0.5, 0.6, 0.7", "line 1 is the only row"),
         ("", "holds no rows"),
         ("id,score\n", "holds no rows"),
         (b"\x80\x04\x95\x00\x00", "is not text"),
-        (gzip.compress(b"0.5\n" * 99)[:-9], "damaged gzip"),
+        (gzip.compress(b"0.5\n" * 99)[:-9], "cannot be read as a gzip"),
     ],
 )
 def test_doubt_is_refused(save, text, message):
@@ -136,10 +155,10 @@ def test_lines_are_counted_past_the_sample_and_the_chunk(save):
 
 def test_skipped_or_doubtful_first_lines_are_noted(save):
     other = save("1\n", "b")
-    assert "Line 1" in read_scores(save("seed,7,x\nid,s\na,0.5\nb,0.6\n"), other).notes[0]
+    assert "Line 1" in read_scores(save("seed,7,x\nid,s\na,0.5\nb,0.6\n"), other).notes[-1]
     unnamed = read_scores(save("0\n0.5\n0.25\n"), other)
     assert unnamed.scores0.tolist() == [0, 0.5, 0.25]
-    assert "if it is a header" in unnamed.notes[0]
+    assert "if it is a header" in unnamed.notes[-1]
 
 
 def test_standard_input(monkeypatch):
