@@ -100,7 +100,7 @@ def _split(file: str, name: str, rows: int, select: Select) -> list[Column]:
 
     empty, what = select(0, 0), f"{file}: {name or 'the array'}"
     if fields := empty.dtype.names:
-        return [column for key in fields for column in _split(file, key, rows, field(key))]
+        return [c for k in fields for c in _split(file, f"{name}.{k}".lstrip("."), rows, field(k))]
     width, *more = [length for length in empty.shape[1:] if length != 1] or [1]
     if more or width > MAX_COLUMNS:
         advice = "save one row an observation, as (m,) or (m, 2)"

@@ -105,7 +105,7 @@ def _read_workbook(
     if len(found) != 1:
         raise ValueError(
             f"{name} has the sheets {listing(map(repr, book.sheet_names))}; "
-            f"name one as {split_sheet(name)[0]}:SHEET"
+            f"name one as {split_sheet(name)[0]}:SHEET, wherever a file is asked for"
         )
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,8 @@ from ldpjax.io.table import MISSING, Column, encode
 Codes = NDArray[np.int32]
 
 
-class Ids(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Ids:
     """A column as its distinct ``values``, and the index of each row's value among them."""
 
     column: Column
@@ -37,6 +38,12 @@ class Ids(NamedTuple):
                     values = values.cast(pa.float64()).cast(pa.int64()).cast(pa.string())
             values = pc.replace_substring_regex(values, r"^0*(\d+)([.,]0*)?$", r"\1")
         return cls(column, values, codes)
+
+    @cached_property
+    def stems(self) -> pa.Array:
+        """The values without folders, leading zeros, extensions and letter case."""
+        pattern = r"^(?:.*[/\\])?0*([^/\\.][^/\\]*?)(\.[a-z][a-z0-9]*)*$"
+        return pc.replace_substring_regex(pc.utf8_lower(self.values), pattern, r"\1")
 
 
 def shared_codes(parts: Sequence[pa.Array]) -> tuple[pa.Array, list[Codes]]:

@@ -7,6 +7,7 @@ any order. Only files without a link, or whose links agree in every row, are pai
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -30,8 +31,7 @@ class Link(NamedTuple):
 
     ours: Column
     theirs: Column
-    our_codes: Codes
-    their_codes: Codes
+    codes: tuple[Codes, Codes]
     shared: int
     distinct: tuple[int, int]
 
@@ -45,7 +45,10 @@ class Link(NamedTuple):
 
     @property
     def agrees(self) -> bool:
-        return np.array_equal(self.our_codes, self.their_codes)
+        return np.array_equal(*self.codes)
+
+    def competes(self, other: Link) -> bool:
+        return self.ours is other.ours or self.theirs is other.theirs
 
     def __str__(self) -> str:
         return f"{self.ours} with {self.theirs}"
@@ -83,14 +86,19 @@ def find_join(ours: Sequence[Column], theirs: Sequence[Column], drop: bool) -> J
     ids = {column: Ids.of(column) for column in (*ours, *theirs)}
     pairs = (_link(ids[a], ids[b]) for a in ours for b in theirs if a.fractional == b.fractional)
     links: list[Link] = []
-    for link in sorted(filter(_plausible, pairs), key=_rank, reverse=True):
-        if not any(link.ours is other.ours or link.theirs is other.theirs for other in links):
+    ranked = sorted(filter(_plausible, pairs), key=_rank, reverse=True)
+    for link in ranked:
+        if not any(map(link.competes, links)):
             links.append(link)
     links = _needed(links)
     for link in links:
         for index, other in (link.ours, link.theirs), (link.theirs, link.ours):
             if index.is_index and _counts(index) and not other.is_index and not _counts(other):
                 raise ValueError(f"{index} may hold ids, or only number the rows; {_OPTIONS}")
+        for rival in ranked if len(links) == 1 and not link.agrees else ():
+            same = all(map(np.array_equal, link.codes, rival.codes))
+            if link.competes(rival) and _rank(rival) == _rank(link) and not same:
+                raise ValueError(f"the ids may join {link}, or {rival}; {_OPTIONS}")
     if all(link.agrees for link in links):
         _refuse_unlinked([[ids[column] for column in side] for side in (ours, theirs)], links)
     return _match(links, drop, shared_keys=False) if links else Join(None, [])
@@ -112,7 +120,7 @@ def _refuse_unlinked(sides: list[list[Ids]], links: list[Link]) -> None:
         [x for x in side if not (x.column.fractional or x.column.is_index or x.column in numbering)]
         for side in sides
     ]
-    if not _identify([link.our_codes for link in linked]) and all(
+    if not _identify([link.codes[0] for link in linked]) and all(
         _identify([ids.codes for ids in side]) for side in sides
     ):
         a, b = (max(side, key=lambda ids: len(ids.values)).column for side in sides)
@@ -152,7 +160,7 @@ def _long_and_in_step(ours: Sequence[Column], theirs: Sequence[Column]) -> bool:
 def _link(ours: Ids, theirs: Ids) -> Link:
     """Compare two columns under the spelling that matches the most ids."""
     best: tuple[int, tuple[int, int], list[Codes]] | None = None
-    for spelling in _spellings(ours.values, theirs.values):
+    for spelling in _spellings(ours, theirs):
         values, lookups = shared_codes(spelling)
         a, b = (np.bincount(lookup, minlength=len(values)) > 0 for lookup in lookups)
         if best is None or (a & b).sum() > best[0]:
@@ -162,47 +170,60 @@ def _link(ours: Ids, theirs: Ids) -> Link:
     assert best is not None
     shared, distinct, lookups = best
     codes = lookups[0][ours.codes], lookups[1][theirs.codes]
-    return Link(ours.column, theirs.column, *codes, shared, distinct)
+    return Link(ours.column, theirs.column, codes, shared, distinct)
 
 
-def _spellings(*sides: pa.Array) -> Iterator[Sequence[pa.Array]]:
-    """Ids as they are; then, if they are paths, without the extension and ever more folders."""
+def _spellings(ours: Ids, theirs: Ids) -> Iterator[Sequence[pa.Array]]:
+    """Ids as they are; then with either's extension off, and with ever fewer folders."""
 
-    def without(pattern: str, kept: str = "") -> list[pa.Array]:
-        return [pc.replace_substring_regex(side, pattern, kept) for side in paths]
+    def without(pattern: str, side: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(side, pattern, r"\1")
 
-    yield sides
-    if any(pc.any(pc.match_substring_regex(side[:CHUNK], r"[./\\]")).as_py() for side in sides):
-        paths = [pc.replace_substring(side, "\\", "/") for side in sides]
-        paths = without(r"\.[A-Za-z][A-Za-z0-9]{1,3}(\.gz)?$")
-        yield paths
-        depth = max(pc.max(pc.count_substring(side, "/")).as_py() for side in paths)
-        for folders in range(min(depth - 1, 3), -1, -1):
-            yield without(f"^.*/(([^/]*/){{{folders}}}[^/]*)$", r"\1")
-        yield without(r"^(?:.*/)?0*([^/]+)$", r"\1")
+    yield ours.values, theirs.values
+    firsts = ours.column.sample + theirs.column.sample
+    if not any(re.search(r"[./\\]", cell) for cell in firsts):
+        return
+    if pc.any(pc.is_in(ours.stems, theirs.stems)).as_py():
+        paths = [pc.replace_substring(ids.values, "\\", "/") for ids in (ours, theirs)]
+        forms = [(without(r"^(.+)\.[A-Za-z]\w*$", side), side) for side in paths]
+        depth = min(4, max(len(re.findall(r"[/\\]", cell)) for cell in firsts))
+        for sides in itertools.product(*forms):
+            yield sides
+            for folders in reversed(range(depth)):
+                yield [without(f"^.*/(([^/]*/){{{folders}}}[^/]*)$", side) for side in sides]
+        yield ours.stems, theirs.stems
 
 
 def _plausible(link: Link) -> bool:
-    """Two values, or a few numbers, are often shared by chance."""
+    """A few numbers are often shared by chance."""
     if link.namesakes and not link.ours.fractional:
         return link.shared > 0
     numbers = link.ours.numeric and link.theirs.numeric
-    return link.shared > max(2, (link.distinct[0] if numbers else min(link.distinct)) / 2)
+    return link.shared > max(1, (link.distinct[0] if numbers else min(link.distinct)) / 2)
 
 
 def _rank(link: Link) -> tuple[Any, ...]:
     overlap = link.shared / (sum(link.distinct) - link.shared)
-    indices = link.ours.is_index and link.theirs.is_index
-    return link.namesakes or indices, round(overlap, 1), -link.counters, overlap, link.agrees
+    indices = link.ours.is_index + link.theirs.is_index
+    alike = link.namesakes or indices == 2
+    return alike, round(overlap, 1), -indices, -link.counters, overlap, link.agrees
 
 
 def _needed(links: list[Link]) -> list[Link]:
     """Numbers may match by chance, so they serve only until the key's rows are told apart."""
     kept: list[Link] = []
-    for link in sorted(links, key=lambda x: (x.counters == 2, x.ours.numeric, -x.shared)):
-        told = (_combine([x.their_codes for x in kept]).max() + 1) / link.theirs.rows if kept else 0
+    for link in sorted(
+        links, key=lambda x: (x.counters == 2, x.shared == 2, x.ours.numeric, -x.shared)
+    ):
+        told = (_combine([x.codes[1] for x in kept]).max() + 1) / link.theirs.rows if kept else 0
         sure = (link.namesakes and not link.ours.fractional) or not link.ours.numeric
-        if (told <= 0.5) if link.counters == 2 else (sure or told < 1):
+        if link.counters == 2:
+            needed = told <= 0.5
+        elif link.shared == 2 and not link.namesakes:  # A decision, unless it completes an id.
+            needed = 0.4 < told < 1
+        else:
+            needed = sure or told < 1
+        if needed:
             kept.append(link)
     return kept
 
@@ -220,7 +241,7 @@ def _combine(parts: Sequence[Codes]) -> Codes:
 
 def _match(links: list[Link], drop: bool, shared_keys: bool) -> Join:
     scores, key = links[0].ours, links[0].theirs
-    both = _combine([np.concatenate([link.our_codes, link.their_codes]) for link in links])
+    both = _combine([np.concatenate(link.codes) for link in links])
     ours, theirs = both[: scores.rows], both[scores.rows :]
     size = max(ours.max(), theirs.max()) + 1
 

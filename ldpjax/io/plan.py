@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def plan_class(table: Table, hypothesis: str, options: Options) -> Plan:
     """A file that holds one class."""
     group, subjects = _groups_and_subjects([table], options)
     score = choose_score(table, options.score, [*group, *subjects])
-    if not any(column.numeric for column in table.columns):
+    if not any(column.numeric for column in table.columns) and score.columns[0].sample:
         try:
             next(score.chunks(), None)
         except ValueError as error:
@@ -172,13 +173,12 @@ def _check_rows(table: Table, score: Score, skipped: list[Column], options: Opti
     if options.all_rows or (not column.delimiter and column.rows > CHUNK):
         return
     others = (c for c in _siblings(table, column) if c not in [*score.columns, *skipped])
-    caption = next(
-        (c for c in others if c.rows == column.rows and c.sample and not c.fractional), None
-    )
-    if column.delimiter or (caption and not caption.floats):
+    texts = (c for c in others if c.rows == column.rows and c.sample and not c.fractional)
+    captions = list(itertools.islice(texts, 4))
+    if column.delimiter or not all(caption.floats for caption in captions):
         from ldpjax.io.strays import refuse_strays
 
-        refuse_strays(column, caption, optional=bool(options.group or options.subject))
+        refuse_strays(column, captions, optional=bool(options.group or options.subject))
 
 
 def _parent(column: Column) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,79 +12,95 @@ import pyarrow.compute as pc
 from ldpjax.io.arrow import as_text, gathered
 from ldpjax.io.table import CHUNK, Column, strings
 
+Strays = Iterator[tuple[int, str]]
 _MAX_STRAYS = 20
 _SUMMARY = (
     r"(?i)^\W*(\w+ )?((sub)?totals?|sum|mean|average|avg|median|count|std|stdev|eer|auc)"
     r"( (of )?(scores?|values?|h?\d+))?\W*$"
 )
+_SENTENCE = r"^\D*[A-Za-z][ :]+[^\d ]\D*$"
 # What a remark has and an id lacks: no digit, several words, or nothing but a short number.
-_TRAITS = (r"^\D*$", r"[ :=]", r"^\d{1,9}$")
+_TRAITS = _NO_DIGIT, _SPACED, _ = r"^\D*$", r"\S[ :=]+\S", r"^\d{1,9}$"
 
 
-def refuse_strays(score: Column, caption: Column | None, optional: bool) -> None:
-    """Stop at a row that stands out by its score or by its ``caption``, the first other column.
+def refuse_strays(score: Column, captions: Sequence[Column], optional: bool) -> None:
+    """Stop at a row that stands out by its score, or by its text in the ``captions``.
 
-    An ``optional`` caption may be empty: it is a group or an id, and has its own check for that.
+    The first caption is where a remark would be. It may be empty if it is ``optional``.
     """
-    for row, reason in [*_captions(caption, optional), *_statistics(score, caption is None)]:
+    bare = not any(re.search(r"\d", cell) for column in captions[:1] for cell in column.sample)
+    marks = (_marked(c, c is captions[0], optional) for c in captions if not c.floats)
+    for row, reason in itertools.chain(*marks, _statistics(score, bare)):
         raise ValueError(
-            f"{score.place(row)}: {reason}; delete the row, or add --all-rows if it is one"
+            f"{score.place(row)}: {reason} not an observation; "
+            "delete the row, or add --all-rows if it is one"
         )
 
 
-def _captions(column: Column | None, optional: bool) -> Iterator[tuple[int, str]]:
-    if column is None or column.floats:
-        return
-    cells = gathered(column).cast("string")
-
-    def having(pattern: str) -> list[int]:
-        return pc.indices_nonzero(pc.match_substring_regex(cells, pattern))[:99].to_pylist()
-
-    def stray(row: int) -> tuple[int, str]:
-        return row, f"the row marked {cells[row].as_py()[:60]!r} is not an observation"
+def _marked(column: Column, first: bool, optional: bool) -> Strays:
+    def having(pattern: str) -> dict[int, str]:
+        rows = pc.indices_nonzero(pc.match_substring_regex(cells, pattern))[: _MAX_STRAYS + 1]
+        return dict(zip(rows.to_pylist(), strings(cells.take(rows)), strict=True))
 
     def rare(pattern: str) -> bool:
-        return 5 * sum(bool(re.search(pattern, cell)) for cell in head) <= len(head)
+        return first and 5 * sum(bool(re.search(pattern, cell)) for cell in head) <= len(head)
 
-    head = strings(next(column.cells(100)))
-    edges = {row: strings(cells[row : row + 1])[0] for row in (0, column.rows - 1)}
+    def few(found: dict[int, str]) -> bool:
+        varied = 2 * len(set(found.values())) >= len(found) or not any(found.values())
+        return varied and len(found) <= min(_MAX_STRAYS, column.rows / 5)
+
+    strays: dict[int, str] = {}
+    cells = gathered(column).cast("string")
+    head = strings(cells[:100])
+    ends = {row: strings(cells[row : row + 1])[0] for row in (0, column.rows - 1)}
+    if rare(_NO_DIGIT):
+        found = having(f"{_SUMMARY}|{_SENTENCE}")
+        remarks = rare(_SPACED) and few(found)
+        strays |= {row: x for row, x in found.items() if remarks or re.search(_SUMMARY, x)}
     # Among words, "mean" may be a word like the others, unless it ends the file and is new there.
-    if rare(_TRAITS[0]):
-        yield from map(stray, having(_SUMMARY))
-    for row, cell in edges.items():
+    for row, cell in ends.items():
         if re.search(_SUMMARY, cell) and len(having(f"^{re.escape(cell)}$")) <= 1:
-            yield stray(row)
-    for trait in _TRAITS:
-        if rare(trait) and any(re.search(trait, c) for c in edges.values() if c or not optional):
+            strays[row] = cell
+    for trait in filter(rare, _TRAITS):
+        if any(re.search(trait, cell) for cell in ends.values() if cell or not optional):
             cells = as_text(cells)
-            rows = having(trait)
-            outer = all(row - i in (0, column.rows - len(rows)) for i, row in enumerate(rows))
-            texts = [cells[row].as_py() for row in rows]
-            varied = 2 * len(set(texts)) >= len(texts) or not any(texts)
-            if outer and varied and len(rows) <= min(_MAX_STRAYS, column.rows / 5):
-                yield from map(stray, rows)
+            found = having(trait)
+            outer = all(row - i in (0, column.rows - len(found)) for i, row in enumerate(found))
+            strays |= found if outer and few(found) else {}
+    return ((row, f"the row marked {strays[row][:60]!r} is") for row in sorted(strays))
 
 
-def _statistics(column: Column, alone: bool) -> Iterator[tuple[int, str]]:
-    """Bare numbers at either end of a text file that count, sum or average the other scores."""
+def _statistics(column: Column, bare: bool) -> Strays:
+    """Numbers at either end of a text file that count, sum or average the other scores.
+
+    Only a sum is looked for unless the rows are ``bare``, without an id to vouch for them.
+    """
     if not column.delimiter or column.rows < 20:
         return
     scores, cells, rows = column.parsed, gathered(column), column.rows
     above, body = scores[:-5], np.nan_to_num(scores[1:-5][:CHUNK], posinf=0, neginf=0)
     with np.errstate(all="ignore"):
         totals = above.sum(where=np.isfinite(above)) + np.nancumsum([0, *scores[-5:-1]])
-        centre, spread = float(body.mean()), float(body.std())
-    # Among whole scores of its size, a number may equal the count by chance.
-    usual = not (body % 1).any() and 2 * body.max() >= rows
+        centre, spread, span = float(body.mean()), float(body.std()), float(np.ptp(body))
+    whole, large = not (body % 1).any(), body.max() >= rows / 2
     for row, total in [(0, np.nan), *enumerate(totals.tolist(), rows - 5)]:
         value, (cell,) = float(scores[row]), strings(cells[row : row + 1])
-        counts = [rows - 1] * (not row) if usual else [row, rows - 1, rows]
-        if alone and value and value in counts and value not in body:
-            yield row, f"{cell!r} is the number of scores, not an observation"
-        # A match counts only if it has so many digits that chance gives it once in 1,000 files.
+        apart, distance = row >= rows - column.apart, abs(value - centre)
+        new = bare and value not in body
+        # Among whole scores of its size, a late number may equal the count by chance.
+        if new and value in (rows - 1, rows, row or rows) and not (row and whole and large):
+            yield row, f"{cell!r} is the number of scores,"
+        if new and not row and cell == "0" and (body % 1).all():
+            yield row, "'0' may be the header that pandas gives a nameless column,"
+        unlike = apart or (row in (0, rows - 1) and cell.isdigit() and (body % 1).all())
+        if new and unlike and distance > 10 * span > 0:
+            yield row, f"{cell!r} is unlike the scores, so may be a remark,"
+        # A rounded match counts if it stands apart, or if chance gives it once in 1,000 files.
         written = re.fullmatch(r"[-+]?\d*[.,]?(\d*)(?:[eE]([-+]?\d\d?))?", cell)
-        digit = 10.0 ** (int(written[2] or 0) - len(written[1])) if written else np.inf
-        if row and digit < 2e-3 * max(spread, abs(value - centre)):
-            for name, exact in [("sum", total), ("mean", total / row)][: 1 + (row > rows - 3)]:
-                if (alone or name == "sum") and abs(value - exact) <= digit / 2 + 1e-12 * spread:
-                    yield row, f"{cell!r} is the {name} of the scores above it, not an observation"
+        digit = 10.0 ** (int(written[2] or 0) - len(written[1])) if written else 0
+        sharp = apart or digit < 2e-3 * max(spread, distance)
+        error = digit / 2 + 1e-12 * spread if sharp else 1e-9 * spread if new else -1
+        if row and abs(value - total) <= error:
+            yield row, f"{cell!r} is the sum of the scores above it,"
+        if row and bare and (apart or row >= rows - 2) and abs(value - total / row) <= error:
+            yield row, f"{cell!r} is the mean of the scores above it,"

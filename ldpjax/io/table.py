@@ -6,6 +6,7 @@ different files, without either being held whole.
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -76,6 +77,7 @@ class Column:
         floats: Reads it as chunks of floats. None if it holds text, which has to be parsed.
         matrix: Whether it is part of a matrix.
         delimiter: What stood between the cells, if they come from a text file or a sheet.
+        apart: How many rows at the end of a text file are set off by an empty line, if few.
         file, position, locate: Where it is, and where a row counted from 0 is.
         is_index: Whether it is the nameless first column that pandas and R write.
     """
@@ -86,6 +88,7 @@ class Column:
     floats: Callable[[], Iterator[Floats]] | None = None
     matrix: bool = False
     delimiter: str = ""
+    apart: int = 0
     file: str = ""
     position: int = 0
     is_index: bool = False
@@ -157,23 +160,28 @@ class Table:
         """The columns, for a message."""
         if not any(column.name for column in self.columns):
             return f"it has {len(self.columns)} column(s) and no header"
-        return "it has " + listing(f"{c.position} {c.name!r}" for c in self.columns)
+        runs = [list(run) for _, run in itertools.groupby(self.columns, lambda c: c.name)]
+        return "it has " + listing(
+            f"{run[0].position}{f' to {run[-1].position}' * (len(run) > 1)} {run[0].name!r}"
+            for run in runs
+        )
 
     def named(self, *names: str) -> list[Column]:
         """The columns whose header is one of the names, in any letter case.
 
-        The parts of a path are joined by dots or slashes. A path that all share may be left out.
+        Failing that, in a nested file, those whose path ends so. Its dots may be typed as slashes.
         """
-        wanted = {fold(name).strip("/").replace("/", ".") for name in names}
-        parents = {column.name.rpartition(".")[0] for column in self.columns}
-        shared = len(parents.pop()) + 1 if len(parents) == 1 and "" not in parents else 0
+        ends = tuple("." + fold(name).strip("/").replace("/", ".") for name in names)
         exact = [c for c in self.columns if c.name in names] if len(names) == 1 else []
-        return exact or [
-            column
-            for column in self.columns
-            if column.name
-            and wanted & {fold(column.name[start:]).replace("/", ".") for start in (0, shared)}
-        ]
+        return (
+            exact
+            or [c for c in self.columns if c.name and fold(c.name) in map(fold, names)]
+            or [
+                c
+                for c in self.columns
+                if c.name and not c.delimiter and f".{fold(c.name)}".endswith(ends)
+            ]
+        )
 
     def matches(self, spec: str) -> list[Column]:
         """The columns with this header, or else the one at this position."""

@@ -89,8 +89,10 @@ def read_text(
         _refuse_swallowed_rows(cells, delimiter, place)
     if len(cells) == 1 and width > 1 and not any(layout.headers):
         raise ValueError(f"{place(0)} is the only row; {_ONE_A_LINE}")
+    *before, footer = body[-1000:].strip().split(b"\n\n")
+    apart = footer.strip().count(b"\n") + 1 if len(before) == 1 else 0
     columns = [
-        Column(header, len(column), cutter(column), delimiter=delimiter)
+        Column(header, len(column), cutter(column), delimiter=delimiter, apart=apart * (apart <= 5))
         for header, column in zip(layout.headers, cells.columns, strict=True)
     ]
     return Table(name, columns, locate, layout.notes)

@@ -9,15 +9,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ldpjax.io.arrays import MAX_COLUMNS, File, array_columns, reading, unusable
-from ldpjax.io.table import Column, Table
+from ldpjax.io.table import Column, Table, is_number
 
 # A title may start with a bracket too, so a list must go on like one. A code fence or a comment
 # above JSON is then refused as such.
 JSON = re.compile(
     r'(?:(?:```|//).*\n)*\s*(\{|\[\s*([\[{"]|(-?[\d.]+([eE].?\d+)?|NaN|null|true|false)\s*[,\]]))'
 )
+_MAX_PARTS = 10
 _VALUE_START = re.compile(r"\S")
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 
@@ -112,19 +114,24 @@ def _columns(file: str, name: str, value: Any) -> Iterator[Column]:
                 raise ValueError(f"its records have over {MAX_COLUMNS:,} different keys")
             yield from within((key, [record.get(key) for record in records]) for key in keys)
         elif kinds == {list} and len({*map(len, cells)}) == 1:  # type: ignore[arg-type]
-            rows = np.array(cells, object)
-            yield from array_columns(file, name, rows.view)
-        elif kinds & {list, np.ndarray} and len(cells) <= MAX_COLUMNS and _nested(cells):
+            yield from _matrix(file, name, np.array(cells, object))
+        elif kinds <= {list, np.ndarray} and 0 < len(cells) <= _MAX_PARTS:
             yield from within(enumerate(cells, 1))
         elif kinds & {list, np.ndarray}:
-            yield unusable(name, f"{file}: {name or 'the list'} needs one value in each row")
+            advice = "needs one value in each row; join its parts end to end"
+            yield unusable(name, f"{file}: {name or 'the list'} {advice}")
         else:
             array = np.array(cells, None if kinds <= {int, float} else object)
             yield from array_columns(file, name, array.view)
 
 
-def _nested(cells: list[Any]) -> bool:
-    return all(cell is None or isinstance(cell, list | np.ndarray) for cell in cells)
+def _matrix(file: str, name: str, rows: NDArray[Any]) -> list[Column]:
+    """Rows of cells. A row of words above numbers is their header."""
+    words = [all(isinstance(cell, str) for cell in row) for row in rows[:2]]
+    if words != [True, False] or any(map(is_number, rows[0])):
+        return array_columns(file, name, rows.view)
+    headers = (f"{name}.{header}".lstrip(".") for header in rows[0])
+    return [c for j, h in enumerate(headers) for c in array_columns(file, h, rows[1:, j].view)]
 
 
 def _by_id(value: Any) -> bool:

@@ -79,6 +79,7 @@ WRITERS = {
     "a.mat": lambda p: savemat(p, {"s": SCORES, "y": WORDS}),
     "struct.mat": lambda p: savemat(p, {"run": {"s": SCORES, "y": WORDS.astype(object)}}),
     "cells.mat": lambda p: savemat(p, {"c": np.array(ROWS, object)}),
+    "headed.mat": lambda p: savemat(p, {"c": np.array([("s", "y"), *ROWS], object)}),
     "structs.mat": lambda p: savemat(p, {"r": np.array(ROWS, [("s", object), ("y", object)])}),
     "hdf5.mat": lambda p: save_hdf5_mat(p, s=SCORES, y=LABELS),
     "hdf5 cells.mat": lambda p: save_hdf5_mat(p, s=SCORES.tolist(), y=WORDS.tolist()),

@@ -16,7 +16,9 @@ EXPECTED = [i + 0.5 for i in ROWS if i % 3], [i + 0.5 for i in ROWS if not i % 3
 def save(name, form, rows=ROWS, header=None):
     """One line a row. ``k`` is the line's own number, and ``a`` and ``b`` are a pair of ids."""
     lines = [
-        form.format(i=i, k=k, a=i // 10, b=i % 10, s=i + 0.5, y=int(i % 3 == 0), t=i / 8)
+        form.format(
+            i=i, k=k, a=i // 10, b=i % 10, s=i + 0.5, y=int(i % 3 == 0), t=i / 8, m=i % 2, h=i // 2
+        )
         for k, i in enumerate(rows)
     ]
     Path(name).write_text("\n".join([header] * bool(header) + lines) + "\n")
@@ -35,6 +37,8 @@ def both(read):
         ("u{i} {s}", r"C:\data\set{y}\u{i}.wav {y}"),
         ("/data/p{a}/{b}.wav {s}", "audio/p{a}/{b}.flac {y}"),
         ("img/{i:04}.png {s}", "{i},{y}"),
+        ("u{a}.mic{b} {s}", "x/u{a}.mic{b}.pickle {y}"),
+        ("m{m} u{h} {s}", "m{m} u{h} {y}"),
         ("p{a} u{b} {s}", "u{b} p{a} {y}"),
         ("p{a} p{b} {s}", "{y} p{a} p{b}"),
         ("{a} {b} {s}", "{a} {b} {y}"),
@@ -55,6 +59,12 @@ def test_rows_are_joined_by_their_ids(scores, key):
 def test_headers_tell_ids_from_row_numbers():
     key = save("k", "{k},{i},{y}", SHUFFLED, ",id,label")
     assert both(read_scores(save("s", "{i},{s}", header="id,score"), labels=key)) == EXPECTED
+    scores = save("s", "{i},{s}", header="trial,score")
+    Path("k").write_text(",id,label\n" + "".join(f"{59 - i},{i},{i % 3 == 0}\n" for i in SHUFFLED))
+    assert both(read_scores(scores, labels="k")) == EXPECTED
+    Path("k").write_text("order" + Path("k").read_text())
+    with pytest.raises(ValueError, match=r"may join .*order.*, or .*\(id\)"):
+        read_scores(scores, labels="k")
     scores = save("s", "{i},{s}", header=",score")
     key = save("k", "{i},{y}", SHUFFLED, "id,label")
     with pytest.raises(ValueError, match="may hold ids, or only number the rows"):
