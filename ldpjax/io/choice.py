@@ -75,7 +75,8 @@ def refuse_classes(table: Table, score: Score, taken: Collection[Column], named:
     """A table is H0 alone only if none of its other columns can be a label, or H1's scores."""
     for column in (c for c in table.columns if c not in [*taken, score.columns[-1]]):
         labels = not column.fractional and len(few_values(column, _MAX_LABELS)) > 1
-        if labels or (not named and column.numeric and not _is_id(column)):
+        unread = not column.sample and column.rows != score.rows
+        if labels or unread or (not named and column.numeric and not _is_id(column)):
             raise _no_label(
                 table,
                 ", or one column a class with --h0 COL --h1 COL. "

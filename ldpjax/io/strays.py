@@ -86,20 +86,21 @@ def _statistics(column: Column, bare: bool) -> Strays:
     for row, total in [(0, np.nan), *enumerate(totals.tolist(), rows - 5)]:
         value, (cell,) = float(scores[row]), strings(cells[row : row + 1])
         apart, distance = row >= rows - column.apart, abs(value - centre)
-        new = bare and value not in body
+        if np.count_nonzero(body == value) > len(body) / 1000:  # A usual score.
+            continue
         # Among whole scores of its size, a late number may equal the count by chance.
-        if new and value in (rows - 1, rows, row or rows) and not (row and whole and large):
+        if bare and value in (rows - 1, rows, row or rows) and not (row and whole and large):
             yield row, f"{cell!r} is the number of scores,"
-        if new and not row and cell == "0" and (body % 1).all():
+        if bare and not row and cell == "0" and (body % 1).all():
             yield row, "'0' may be the header that pandas gives a nameless column,"
         unlike = apart or (row in (0, rows - 1) and cell.isdigit() and (body % 1).all())
-        if new and unlike and distance > 10 * span > 0:
+        if bare and unlike and distance > 10 * span > 0:
             yield row, f"{cell!r} is unlike the scores, so may be a remark,"
         # A rounded match counts if it stands apart, or if chance gives it once in 1,000 files.
         written = re.fullmatch(r"[-+]?\d*[.,]?(\d*)(?:[eE]([-+]?\d\d?))?", cell)
         digit = 10.0 ** (int(written[2] or 0) - len(written[1])) if written else 0
         sharp = apart or digit < 2e-3 * max(spread, distance)
-        error = digit / 2 + 1e-12 * spread if sharp else 1e-9 * spread if new else -1
+        error = sharp * digit / 2 + 1e-9 * spread
         if row and abs(value - total) <= error:
             yield row, f"{cell!r} is the sum of the scores above it,"
         if row and bare and (apart or row >= rows - 2) and abs(value - total / row) <= error:

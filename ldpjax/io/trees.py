@@ -20,6 +20,7 @@ JSON = re.compile(
     r'(?:(?:```|//).*\n)*\s*(\{|\[\s*([\[{"]|(-?[\d.]+([eE].?\d+)?|NaN|null|true|false)\s*[,\]]))'
 )
 _MAX_PARTS = 10
+_OBJECT = object()  # Stands for a MATLAB string, table or categorical, which no library reads.
 _VALUE_START = re.compile(r"\S")
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 
@@ -46,11 +47,15 @@ def read_json(name: str, text: str) -> Table:
 
 
 def read_mat(name: str, file: File) -> Table:
-    from scipy.io import loadmat
+    from scipy.io.matlab import MatlabOpaque, loadmat
 
     with reading(name, "a MATLAB file"):
-        variables = loadmat(file, simplify_cells=True)
-        return Table(name, _columns(name, "", {k: v for k, v in variables.items() if k[0] != "_"}))
+        variables = {
+            key: _OBJECT if isinstance(value, MatlabOpaque) else value
+            for key, value in loadmat(file, simplify_cells=True).items()
+            if key[0] != "_"
+        }
+        return Table(name, _columns(name, "", variables))
 
 
 def read_hdf5(name: str, file: File, matlab: bool) -> Table:
@@ -75,7 +80,7 @@ def read_hdf5(name: str, file: File, matlab: bool) -> Table:
         if kind == "char":
             array = np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in array])
         elif not _MATLAB_NUMBERS.fullmatch(kind):
-            raise ValueError(f"{node.name[1:]} is a {kind}; save arrays, cells and structs only")
+            return _OBJECT
         return array.item() if array.size == 1 else array.squeeze()
 
     columns: list[Column] = []
@@ -92,7 +97,9 @@ def _columns(file: str, name: str, value: Any) -> Iterator[Column]:
     def within(parts: Any) -> Iterator[Column]:
         return (c for key, part in parts for c in _columns(file, f"{name}.{key}".strip("."), part))
 
-    if isinstance(value, Mapping):
+    if value is _OBJECT:
+        yield unusable(name, f"{file}: {name} is a MATLAB object; save numbers, or use cellstr")
+    elif isinstance(value, Mapping):
         if _by_id(value):
             value = {"id": list(value), "": list(value.values())}
         elif shared := [key for key, part in value.items() if _by_id(part)]:

@@ -168,6 +168,17 @@ def test_matlab_versions_agree_on_names_and_empty_arrays():
             read_scores(name, h0="s", h1="e")
 
 
+def test_a_matlab_object_stops_the_run_only_if_it_may_be_needed():
+    save_hdf5_mat("a.mat", s=SCORES, truth=np.arange(6))
+    with h5py.File("a.mat", "a") as file:
+        file["truth"].attrs["MATLAB_class"] = np.bytes_("categorical")
+    assert read_scores("a.mat", "a.mat").scores0.tolist() == SCORES.tolist()
+    with pytest.raises(ValueError, match="truth is a MATLAB object"):
+        read_scores("a.mat", label="truth")
+    with pytest.raises(ValueError, match="--h1 none"):
+        read_scores("a.mat")
+
+
 def test_parquet_columns_of_one_name_are_told_apart():
     pq.write_table(pa.table([SCORES * 0, LABELS, SCORES], ["s", "y", "s"]), "a.parquet")
     assert read_scores("a.parquet", score=3).scores0.tolist() == [0.5, 8]
