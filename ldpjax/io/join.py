@@ -27,7 +27,10 @@ _OPTIONS = "name the ids with --join COL=COL[,COL=COL], or pair row by row with 
 
 
 class Link(NamedTuple):
-    """A column of scores' ids and one of the key's, with codes that the two share."""
+    """A column of scores' ids and one of the key's, with codes that the two share.
+
+    ``distinct`` counts the different ids in each, and ``shared`` those that are in both.
+    """
 
     ours: Column
     theirs: Column
@@ -91,14 +94,7 @@ def find_join(ours: Sequence[Column], theirs: Sequence[Column], drop: bool) -> J
         if not any(map(link.competes, links)):
             links.append(link)
     links = _needed(links)
-    for link in links:
-        for index, other in (link.ours, link.theirs), (link.theirs, link.ours):
-            if index.is_index and _counts(index) and not other.is_index and not _counts(other):
-                raise ValueError(f"{index} may hold ids, or only number the rows; {_OPTIONS}")
-        for rival in ranked if len(links) == 1 and not link.agrees else ():
-            same = all(map(np.array_equal, link.codes, rival.codes))
-            if link.competes(rival) and _rank(rival) == _rank(link) and not same:
-                raise ValueError(f"the ids may join {link}, or {rival}; {_OPTIONS}")
+    _refuse_ambiguous(links, ranked)
     if all(link.agrees for link in links):
         _refuse_unlinked([[ids[column] for column in side] for side in (ours, theirs)], links)
     return _match(links, drop, shared_keys=False) if links else Join(None, [])
@@ -110,6 +106,20 @@ def _candidates(columns: Sequence[Column], others: Sequence[Column]) -> list[Col
     columns = sorted(columns, key=lambda column: fold(column.name) not in names)
     usable = (c for c in columns if c.sample and (timed or not c.fractional))
     return list(itertools.islice(usable, _MAX_IDS))
+
+
+def _refuse_ambiguous(links: list[Link], rivals: list[Link]) -> None:
+    """Stop where another pairing of the rows fits the files as well."""
+    for link in links:
+        for index, other in (link.ours, link.theirs), (link.theirs, link.ours):
+            if index.is_index and _counts(index) and not other.is_index and not _counts(other):
+                raise ValueError(f"{index} may hold ids, or only number the rows; {_OPTIONS}")
+    if len(links) == 1 and not (link := links[0]).agrees:
+        for rival in filter(link.competes, rivals):
+            if _rank(rival) == _rank(link) and not all(
+                map(np.array_equal, link.codes, rival.codes)
+            ):
+                raise ValueError(f"the ids may join {link}, or {rival}; {_OPTIONS}")
 
 
 def _refuse_unlinked(sides: list[list[Ids]], links: list[Link]) -> None:
@@ -131,6 +141,7 @@ def _refuse_unlinked(sides: list[list[Ids]], links: list[Link]) -> None:
 
 
 def _identify(parts: Sequence[Codes]) -> bool:
+    """Whether ten rows or more nearly all differ in these ids."""
     return bool(parts) and 9 < len(parts[0]) < 1.1 * (_combine(parts).max() + 1)
 
 
@@ -203,6 +214,7 @@ def _plausible(link: Link) -> bool:
 
 
 def _rank(link: Link) -> tuple[Any, ...]:
+    """Headers count most, then the overlap. Row numbers match any ids of their range."""
     overlap = link.shared / (sum(link.distinct) - link.shared)
     indices = link.ours.is_index + link.theirs.is_index
     alike = link.namesakes or indices == 2
@@ -215,6 +227,7 @@ def _needed(links: list[Link]) -> list[Link]:
     for link in sorted(
         links, key=lambda x: (x.counters == 2, x.shared == 2, x.ours.numeric, -x.shared)
     ):
+        # The share of the key's rows that the links so far tell apart.
         told = (_combine([x.codes[1] for x in kept]).max() + 1) / link.theirs.rows if kept else 0
         sure = (link.namesakes and not link.ours.fractional) or not link.ours.numeric
         if link.counters == 2:

@@ -168,7 +168,7 @@ def _groups_and_subjects(
 
 
 def _check_rows(table: Table, score: Score, skipped: list[Column], options: Options) -> None:
-    """Look for stray rows. Long binary files are written by programs, which add none."""
+    """Look for stray rows. Long files other than text come from programs, which add none."""
     column = score.columns[-1]
     if options.all_rows or (not column.delimiter and column.rows > CHUNK):
         return
