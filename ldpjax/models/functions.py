@@ -22,7 +22,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from ldpjax.models.fingerprint import structure_fingerprint
 from ldpjax.models.pytree import Pytree
+from ldpjax.tracing import is_key as is_key
 from ldpjax.tracing import trace
 
 Function = Callable[..., Any]
@@ -35,20 +37,19 @@ def is_module(value: Any) -> bool:
     return nnx is not None and isinstance(value, nnx.Module)
 
 
-def is_key(value: Any) -> bool:
-    """Whether this is an array of random keys, which NumPy cannot hold."""
-    return jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
-
-
 class _Module(Pytree):
-    """An NNX module in evaluation mode, as its structure and its arrays."""
+    """An NNX module in evaluation mode, as its structure and its arrays.
 
-    static = ("graph",)
+    Flax compares the functions and objects in a graph by identity, whatever they now read or hold.
+    """
+
+    static = ("graph", "reads")
 
     def __init__(self, module: Any) -> None:
         from flax import nnx
 
         self.graph, self.state = nnx.split(_frozen(module))
+        self.reads = structure_fingerprint((self.graph, self.state))
 
     def __call__(self, *args: Any) -> Any:
         from flax import nnx

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 import jax
 
+from ldpjax.models.fingerprint import structure_fingerprint
+
 
 class Pytree:
     """Attributes are children, except those named in ``static``.
@@ -31,3 +33,20 @@ class Pytree:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name.lstrip('_')}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({fields})"
+
+
+class Keyed(Pytree):
+    """Some attributes of a user's pytree, compiled again when its methods read something new.
+
+    JAX knows a pytree by its class, whatever variables the methods of that class now read.
+    """
+
+    static = ("names", "reads")
+
+    def __init__(self, tree: Any, names: tuple[str, ...]) -> None:
+        self.tree, self.names, self.reads = tree, names, structure_fingerprint(tree)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("names", ()):
+            raise AttributeError(name)
+        return getattr(self.tree, name)

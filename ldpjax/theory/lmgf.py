@@ -187,12 +187,19 @@ class Formula:
 
 @dataclasses.dataclass(frozen=True)
 class _Snapshot:
-    """A formula with no ``args``, whose arguments are the arrays that it read."""
+    """A formula as it stood when it was traced. It takes the arrays that it read, then its args.
+
+    A program has one precision. A formula with args also serves in the other, through ``fn``.
+    """
 
     program: Program
+    fn: Callable[..., ArrayLike] | None
+    dtype: Any
 
-    def __call__(self, t: jax.Array, *constants: jax.Array) -> jax.Array:
-        return self.program.run(constants, t)
+    def __call__(self, t: jax.Array, constants: Sequence[jax.Array], *args: Any) -> ArrayLike:
+        if self.fn is not None and jnp.result_type(float) != self.dtype:
+            return self.fn(t, *args)
+        return self.program.run(constants, t, *args)
 
 
 def check_span(span: ArrayLike) -> None:
@@ -218,8 +225,8 @@ def analytic_lmgf(
         span: The lattice step, for scores that are ``offset`` plus multiples of it.
         offset: A point of the lattice.
         support: The least and greatest score, if known.
-        args: Parameters of ``fn``. They are traced, so new values compile nothing. A function that
-            takes ``args`` must read nothing else that changes.
+        args: Parameters of ``fn``. They are traced, so new values compile nothing. Whatever else
+            ``fn`` reads is taken as it is now.
 
     Example:
         >>> import jax.numpy as jnp, ldpjax as ldp
@@ -232,12 +239,11 @@ def analytic_lmgf(
         raise ValueError(f"domain must be (low, high) and contain t = 0; got {domain}")
     if not is_traced(support) and not np.asarray(support[0]) <= np.asarray(support[1]):
         raise ValueError(f"support must be (low, high); got {support}")
-    if not len(args):
-        program, args = trace(fn, jax.ShapeDtypeStruct((), jnp.result_type(float)))
-        fn = _Snapshot(program)
+    dtype = jnp.result_type(float)
+    program, constants = trace(fn, jax.ShapeDtypeStruct((), dtype), *args)
     return Lmgf(
-        Formula(fn),
-        tuple(args),
+        Formula(_Snapshot(program, fn if len(args) else None, dtype)),
+        (constants, *args),
         domain=(domain[0], domain[1]),
         support=(support[0], support[1]),
         span=span,
