@@ -16,9 +16,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ldpjax.models.distributions import IID, Bernoulli, Laplace, Model, Normal, draw_of
+from ldpjax.models.foreign import confined
 from ldpjax.models.pytree import Pytree
 from ldpjax.theory import Lmgf, analytic_lmgf
 from ldpjax.theory.lmgf import is_traced
+
+
+def within_support(model: Any) -> Any:
+    """The model, with a ``log_prob`` that is −∞ wherever it has no mass."""
+    return IID(within_support(model.model), model.n) if isinstance(model, IID) else confined(model)
 
 
 def has_density(model: Any) -> bool:
@@ -110,6 +116,7 @@ class Llr(Pytree):
     static = ("axes", "shape")
 
     def __init__(self, model0: Any, model1: Any) -> None:
+        model0, model1 = within_support(model0), within_support(model1)
         if not (has_density(model0) and has_density(model1)):
             raise ValueError("an LLR needs two models with log_prob")
         draws = draw_of(model0), draw_of(model1)

@@ -31,7 +31,7 @@ from ldpjax.models.distributions import (
     pure_model,
 )
 from ldpjax.models.functions import Function, pure, score_one
-from ldpjax.models.likelihood import has_density
+from ldpjax.models.likelihood import has_density, within_support
 from ldpjax.theory import Lmgf, empirical_lmgf
 from ldpjax.theory.lmgf import as_float, check_span, is_traced
 
@@ -98,7 +98,7 @@ def _any_density(model: Any) -> _Grid:
         raise ValueError("quadrature needs a continuous density, a Simulator or a Bernoulli")
     draws = jax.lax.stop_gradient(model.sample(jax.random.key(0), (256,)))
     support, transform = getattr(inner, "support", None), None
-    if type(support).__module__.startswith("numpyro"):
+    if hasattr(support, "event_dim"):  # A NumPyro constraint.
         from numpyro.distributions import biject_to, constraints
 
         if support is not constraints.real:
@@ -117,7 +117,8 @@ def _any_density(model: Any) -> _Grid:
 
     # Only a tail that falls as a power is followed far out, since scores may overflow there.
     corners = jnp.stack([jnp.full_like(middle, end) for end in (-30, 30)])
-    heavy = (placed(corners)[1] > 1.5 * _LOG_RIM_SHARE).any() & (transform is None)
+    unbounded = getattr(support, "unbounded", transform is None)
+    heavy = (placed(corners)[1] > 1.5 * _LOG_RIM_SHARE).any() & unbounded
     grid, _ = _standard(middle.shape, jnp.where(heavy, 1e9, 30.0))
     x, log_density = placed(grid.draws)
     log_weights = grid.log_weights + log_density
@@ -234,7 +235,7 @@ def quadrature_lmgf(score: Function, model: Model, span: ArrayLike = 0.0) -> Lmg
     """
     check_span(span)
     function = pure(lambda x: score_one(score, x), draw_of(model))
-    lmgf, finite = _build(function, pure_model(model), span)
+    lmgf, finite = _build(function, pure_model(within_support(model)), span)
     if not is_traced(finite) and not finite:
         raise ValueError("the score must be finite wherever the model has mass")
     return lmgf
