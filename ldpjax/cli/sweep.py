@@ -22,10 +22,17 @@ def sweep(
     shard: Annotated[
         str | None, typer.Option(metavar="i/N", help="Do one share; a run without it merges them.")
     ] = None,
+    recheck: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Compute N saved cells of each earlier run again, to compare."
+        ),
+    ] = None,
 ) -> None:
     """Run a function over a grid, computing only the cells that are missing.
 
-    Exits with 1 if a cell failed, and with 2 on bad input or a full disk.
+    Exits with 1 if a cell failed, and with 2 on bad input, a full disk, or a folder that holds
+    another version of the study.
     """
     import jax
 
@@ -51,6 +58,7 @@ def sweep(
             executor=client,
             shard=shard,
             version=plan.version,
+            recheck=recheck,
         )
     done, failed = (int((results["cell_status"] == state).sum()) for state in ("done", "failed"))
     where = "Run without --shard to merge." if shard else f"Results: {folder / RESULTS}"

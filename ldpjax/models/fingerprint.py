@@ -8,10 +8,12 @@ names that are built at run time: use it where a function cannot be traced.
 
 from __future__ import annotations
 
+import ast
 import dis
 import functools
 import hashlib
 import inspect
+import linecache
 import logging
 import site
 import sys
@@ -30,8 +32,8 @@ import numpy as np
 
 from ldpjax.tracing import array_digest
 
-CODE = "code "
-"""The prefix of the entries that stand for code, and not for data."""
+Fingerprint = frozenset[tuple[str, str]]
+"""Names of functions and variables, each with a hash. Several may share a name."""
 
 _SCALARS = (int, float, complex, str, bytes, range, slice, PurePath, Enum, np.dtype, type(None))
 _LIBRARIES = (
@@ -85,12 +87,14 @@ class _Reader:
     def __init__(self, own: str = "") -> None:
         self.own = own
         self.entries: set[tuple[str, str]] = set()
+        self.code: set[tuple[str, str]] = set()
+        self.files: dict[str, str] = {}
         self.attributes: set[str] = set()
         self.modules: dict[str, types.ModuleType] = {}
         self.pending: deque[tuple[str, Any]] = deque()
         self.seen: dict[int, tuple[Any, str]] = {}
 
-    def read(self, value: Any) -> set[tuple[str, str]]:
+    def read(self, value: Any) -> Fingerprint:
         self.pending.append(("the function", value))
         taken = set()
         while self.pending:
@@ -102,7 +106,7 @@ class _Reader:
                         if (name := f"{place}.{attribute}") not in taken:
                             taken.add(name)
                             self.pending.append((name, vars(module)[attribute]))
-        return self.entries
+        return frozenset(self.entries | self.code)
 
     def library(self, module: str | None) -> str | None:
         """The package and its version; None for the user's own code."""
@@ -121,7 +125,9 @@ class _Reader:
         if id(value) not in self.seen:
             # The value is kept alive for the sake of its id, and the first entry ends any cycle.
             self.seen[id(value)] = value, "cycle"
-            parts = self.parts(value) if depth < _MAX_DEPTH else ()
+            parts: list[Any] = []
+            with suppress(Exception):  # A lock or an open file has no content to give.
+                parts.extend(self.parts(value) if depth < _MAX_DEPTH else ())
             digests = [self.digest(part, depth + 1) for part in parts]
             unordered = isinstance(value, set | frozenset)
             self.seen[id(value)] = value, _hash(sorted(digests) if unordered else digests)
@@ -130,19 +136,20 @@ class _Reader:
     def parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, jax.core.Tracer):
             return [id(value)]
+        if isinstance(value, np.memmap):  # A data file, which may be far too large to read.
+            return [value.shape, value.dtype]
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            if isinstance(value, jax.Array) and value.is_deleted():
-                return []
             return [value.tolist() if value.dtype == object else array_digest(value)]
         if inspect.ismodule(value):
             if (library := self.library(value.__name__)) is None:
                 self.modules[value.__name__] = value
+                self.files[value.__name__] = vars(value).get("__file__", "")
             return [value.__name__, library]
         if inspect.isfunction(value):
             return self.function(value)
         if inspect.isclass(value):
             return self.members(value)
-        return [type(value), *self.contents(value)]
+        return self.contents(value)
 
     def function(self, fn: types.FunctionType) -> Iterator[Any]:
         name, cells = fn.__code__.co_qualname, {}
@@ -154,7 +161,8 @@ class _Reader:
             yield from (name, library, getattr(fn, "__wrapped__", None) or cells)
             return
         code, variables, attributes, imports = _named(fn.__code__)
-        self.entries.add((CODE + name, code))
+        self.code.add((name, code))
+        self.files[fn.__globals__.get("__name__", "")] = fn.__globals__.get("__file__", "")
         self.attributes.update(attributes)
         named = {v: fn.__globals__[v] for v in variables if v in fn.__globals__}
         for variable, held in (named | cells).items():
@@ -170,7 +178,8 @@ class _Reader:
         with suppress(ImportError, ValueError, AttributeError, TypeError, OSError):
             top = find_spec(module.partition(".")[0]).origin  # type: ignore[union-attr]
             if not _is_installed(top):
-                return Path(find_spec(module).origin).read_bytes()  # type: ignore
+                self.files[module] = find_spec(module).origin  # type: ignore
+                return Path(self.files[module]).read_bytes()
         return None
 
     def members(self, cls: type) -> Iterator[Any]:
@@ -184,6 +193,7 @@ class _Reader:
                 self.pending.append((f"{cls.__qualname__}.{name}", held))
 
     def contents(self, value: Any) -> Iterator[Any]:
+        yield type(value)
         if isinstance(value, Mapping):
             yield from (part for item in list(value.items()) for part in item)
         elif isinstance(value, list | tuple | set | frozenset | deque):
@@ -198,23 +208,37 @@ class _Reader:
             yield value.__name__
         elif self.library(type(value).__module__) and _wraps(value):
             yield value.__wrapped__
+            yield from filter(inspect.isfunction, vars(value).values())  # Its derivative rules.
         elif not isinstance(value, logging.Logger):  # It leads to every logger in the process.
-            with suppress(Exception):  # An extension type may refuse.
-                yield object.__getstate__(value)
+            yield value.__reduce_ex__(4)[1:3]  # What pickle would save.
 
 
 def _wraps(value: Any) -> bool:
     return inspect.getattr_static(value, "__wrapped__", None) is not None
 
 
-def fingerprint(fn: Any) -> set[tuple[str, str]]:
-    """A name and a hash for each function and variable that ``fn`` reaches.
-
-    The package that defines ``fn`` counts as the user's own, even where it is installed.
-    """
+def _reader_for(fn: Any) -> _Reader:
+    """The package that defines ``fn`` counts as the user's own, even where it is installed."""
     inner = inspect.unwrap(fn)
     own = inner.__module__ if inspect.isfunction(inner) else ""
-    return _Reader(str(own).partition(".")[0]).read(fn)
+    return _Reader(str(own).partition(".")[0])
+
+
+def fingerprint(fn: Any) -> Fingerprint:
+    """Of each function and variable that ``fn`` reaches."""
+    return _reader_for(fn).read(fn)
+
+
+def code_fingerprint(fn: Any) -> Fingerprint:
+    """Of the user's functions that ``fn`` reaches, and their files: what workers must share."""
+    reader = _reader_for(fn)
+    reader.read(fn)
+    for module, file in reader.files.items():
+        linecache.checkcache(file or "")
+        if file and module != "__main__" and (lines := linecache.getlines(file)):
+            with suppress(SyntaxError):
+                reader.code.add((f"{module}.py", _hash(ast.dump(ast.parse("".join(lines))))))
+    return frozenset(reader.code)
 
 
 def structure_fingerprint(tree: Any) -> str:

@@ -8,6 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_PATIENCE = {
+    # Dask would give up for good on a worker that takes 15 s to restart.
+    "distributed.deploy.lost-worker-timeout": "365 days",
+    # A cell is suspect after two deaths, and fails after two more on its own.
+    "distributed.scheduler.allowed-failures": 1,
+}
+
 
 @contextmanager
 def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Any]:
@@ -21,6 +28,7 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
     if workers is not None and not 1 <= workers <= limit:
         raise ValueError(f"--workers must be from 1 to {limit} on this machine; got {workers}")
     try:
+        import dask
         from distributed import Client, LocalCluster
     except ImportError:
         raise ValueError("Dask is not installed: pip install distributed") from None
@@ -33,6 +41,7 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
             yield client
         return
     with (
+        dask.config.set(_PATIENCE),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import queue
+import time
 import warnings
 from collections.abc import Generator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
@@ -13,6 +15,9 @@ from ldpjax.sweeps.grid import Cell
 from ldpjax.sweeps.job import Job, Outcome, failure
 
 MAX_IN_FLIGHT = 4096
+RESTART_SECONDS = 60.0
+"""How long a cluster on this machine may be without any worker."""
+_POLL_SECONDS = 0.005
 Outcomes = Generator[dict[int, Outcome], None, None]
 
 
@@ -39,14 +44,30 @@ def compute(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
     """Outcomes by position, in lots. Closing the generator cancels what has not started."""
     if executor is None:
         return ({position: job(cell)} for position, cell in cells.items())
-    return (_on_dask if hasattr(executor, "gather") else _on_executor)(job, cells, executor)
+    return _on_workers(job, cells, executor)
+
+
+class _Killed(str):
+    """The failure of a cell whose worker died. Dask blames each cell that the worker was given."""
+
+
+def _on_workers(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
+    """A cell whose worker died is run again alone, so that only its own crash can fail it."""
+    run = _on_dask if hasattr(executor, "gather") else _on_executor
+    suspects = []
+    with closing(run(job, cells, executor)) as arriving:
+        for lot in arriving:
+            suspects += [i for i, outcome in lot.items() if isinstance(outcome, _Killed)]
+            yield {i: outcome for i, outcome in lot.items() if not isinstance(outcome, _Killed)}
+    for position in suspects:
+        yield from run(job, {position: cells[position]}, executor)
 
 
 def _outcome(future: Any) -> Outcome:
     try:
         return future.result()
     except Exception as error:
-        return failure(error)
+        return (_Killed if type(error).__name__ == "KilledWorker" else str)(failure(error))
 
 
 def _on_executor(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcomes:
@@ -72,6 +93,28 @@ def _on_executor(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcom
             future.cancel()
 
 
+def _check_scheduler(client: Any) -> None:
+    if client.status != "running":
+        raise OSError("the Dask scheduler is gone; a rerun computes what is missing")
+
+
+def _next_batch(landed: Any, client: Any) -> list[Any]:
+    """Wait for cells to land. Other clusters may yet get workers, but a local one will not."""
+    from distributed import LocalCluster
+
+    cluster, last_seen = client.cluster, time.monotonic()
+    while not (batch := landed.next_batch(block=False)):
+        _check_scheduler(client)
+        if not isinstance(cluster, LocalCluster) or cluster.scheduler.workers:
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > RESTART_SECONDS:
+            raise OSError(
+                "every worker is gone, and none restarts; a rerun computes what is missing"
+            )
+        time.sleep(_POLL_SECONDS)
+    return batch
+
+
 def _on_dask(job: Job, cells: dict[int, Cell], client: Any) -> Outcomes:
     """Dask's own interface moves cells in bulk, at under half the cost of its Executor."""
     from distributed import as_completed
@@ -82,14 +125,13 @@ def _on_dask(job: Job, cells: dict[int, Cell], client: Any) -> Outcomes:
     try:
         while True:
             if 2 * len(flying) <= MAX_IN_FLIGHT and (more := list(islice(waiting, MAX_IN_FLIGHT))):
-                if client.status != "running":
-                    raise OSError("the Dask scheduler is gone; a rerun computes what is missing")
+                _check_scheduler(client)
                 futures = client.map(job, [cells[i] for i in more], key="cell", pure=False)
                 flying.update(zip(futures, more, strict=True))
                 landed.update(futures)
             if not flying:
                 return
-            batch = landed.next_batch()
+            batch = _next_batch(landed, client)
             try:
                 outcomes = client.gather(batch)
             except Exception:

@@ -2,11 +2,15 @@
 
     sweep.json        the format version, and what made the results
     cells/ID.npz      one finished cell; the zip's checksums expose a damaged file
+    runs/RUN.json     the fingerprint of the function in one run; each cell names its run
     failed/ID.txt     the traceback of a cell that failed, until it succeeds
+    superseded/RUN/   the cells of a run that proved to be of another version of the study
     results.nc        the merged Dataset
 
 ID is a hash of the settings and the cell, so even two drivers that start in the same instant
 cannot take each other's cells for their own. Every file is written atomically; none is locked.
+
+Format 1 has no ``runs``, and its cells name none. They are given one when they pass a recheck.
 """
 
 from __future__ import annotations
@@ -18,6 +22,8 @@ import inspect
 import io
 import json
 import zipfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -25,12 +31,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ldpjax.atomic import replacing
-from ldpjax.models.functions import is_key
+from ldpjax.atomic import replacing, sync_folder
+from ldpjax.models.fingerprint import Fingerprint
 from ldpjax.sweeps.grid import Cell, describe, digest
 from ldpjax.sweeps.job import Arrays, Outcome
+from ldpjax.tracing import is_key
 
-FORMAT = 1
+FORMAT = 2
 RESULTS = "results.nc"
 
 
@@ -41,6 +48,13 @@ class Settings(NamedTuple):
     version: str
     seed: int
     precision: str
+
+
+class Saved(NamedTuple):
+    """A finished cell, and the run that made it or last vouched for it; "" if that is unknown."""
+
+    run: str
+    results: Arrays
 
 
 def function_name(fn: Any) -> str:
@@ -79,77 +93,126 @@ def _fingerprint(code: Any) -> str:
 
 
 class Folder:
-    """Opens a sweep's folder, or starts one. ``edited`` says that the source is not the first's."""
+    """A sweep's folder. Nothing is written before :meth:`start`, so a refusal changes nothing."""
 
-    def __init__(self, path: Path, settings: Settings, source: str) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self.settings = path, settings
-        manifest = {"format": FORMAT, **settings._asdict(), "source": source}
         file = path / "sweep.json"
         if path.exists() and not path.is_dir():
             raise ValueError(f"out must be a folder, and {path} is a file")
         # In this order, a results file that another driver has just written is not a stranger's.
         if (path / RESULTS).exists() and not file.exists():
             raise ValueError(f"{path / RESULTS} would be overwritten; choose another folder")
-        self.edited = False
-        if file.exists():
-            found = self._check(file, manifest)
-            self.edited = bool(source and found.get("source") and found["source"] != source)
-        for part in ("cells", "failed"):
-            (path / part).mkdir(parents=True, exist_ok=True)
-        if not file.exists():
-            self.write(file, json.dumps(manifest, indent=2).encode() + b"\n")
+        self._manifest = self._check(file) if file.exists() else {}
 
-    def _check(self, file: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+    def _check(self, file: Path) -> dict[str, Any]:
         try:
             found = json.loads(file.read_bytes())
             version = found["format"]
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{file} is not a sweep's record; choose another folder") from None
-        if version != FORMAT:
-            raise ValueError(f"{self.path} has format {version}; this ldpjax reads format {FORMAT}")
-        for name in Settings._fields:
-            if found.get(name) != manifest[name]:
+        if version not in range(1, FORMAT + 1):
+            raise ValueError(f"{self.path} has format {version}; this ldpjax reads 1 to {FORMAT}")
+        for name, value in self.settings._asdict().items():
+            if name not in found:
                 raise ValueError(
-                    f"{self.path} was made with {name} {found.get(name)!r}, not "
-                    f"{manifest[name]!r}; choose another folder, so that results are not mixed"
+                    f"{file} has format {version} but no {name}; choose another folder"
+                )
+            if found[name] != value:
+                raise ValueError(
+                    f"{self.path} was made with {name} {found[name]!r}, not "
+                    f"{value!r}; choose another folder, so that results are not mixed"
                 )
         return found
 
-    def _files(self, cell: Cell) -> tuple[Path, Path]:
-        name = digest(self.settings, cell).hex()[:32]
-        return self.path / f"cells/{name}.npz", self.path / f"failed/{name}.txt"
+    def start(self) -> None:
+        """Make the folder, or bring it to the present format."""
+        for part in ("cells", "failed", "runs"):
+            (self.path / part).mkdir(parents=True, exist_ok=True)
+        if self._manifest.get("format") != FORMAT:
+            manifest = self._manifest | {"format": FORMAT, **self.settings._asdict()}
+            self.write(self.path / "sweep.json", json.dumps(manifest, indent=2).encode() + b"\n")
 
-    def load(self, cell: Cell) -> Arrays | None:
-        """The cell's results; None if its file is absent or damaged."""
+    def source_if_edited(self, fn: Any) -> Fingerprint | None:
+        """Format 1 hashed the function's own text. That can show an edit, but not rule one out."""
+        with suppress(OSError, TypeError):
+            if (then := self._manifest.get("source")) and then != digest(
+                inspect.getsource(fn)
+            ).hex():
+                return frozenset({("source", then)})
+        return None
+
+    def fingerprint(self, run: str) -> Fingerprint | None:
+        """What the function read in that run; None if the record is absent or damaged."""
         try:
-            content = self._files(cell)[0].read_bytes()
+            entries = json.loads((self.path / f"runs/{run}.json").read_bytes())
+            return frozenset((name, value) for name, value in entries)
+        except (FileNotFoundError, TypeError, ValueError):
+            return None
+
+    def record(self, run: str, fingerprint: Fingerprint) -> None:
+        self.write(self.path / f"runs/{run}.json", json.dumps(sorted(fingerprint)).encode())
+
+    def _name(self, cell: Cell) -> str:
+        return digest(self.settings, cell).hex()[:32]
+
+    def _finished(self, name: str) -> Path:
+        return self.path / f"cells/{name}.npz"
+
+    def failures(self, cells: Sequence[Cell]) -> list[int]:
+        """The positions of the cells that failed when they were last tried."""
+        names = {file.stem for file in self.path.glob("failed/*.txt")}
+        return [i for i, cell in enumerate(cells) if names and self._name(cell) in names]
+
+    def load(self, cell: Cell) -> Saved | None:
+        """None if the cell's file is absent or damaged."""
+        try:
+            content = self._finished(self._name(cell)).read_bytes()
         except FileNotFoundError:
             return None
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                names = json.loads(archive.read("cell.json"))["results"]
-                return {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in names}
-        except (zipfile.BadZipFile, EOFError, KeyError, RuntimeError, ValueError):
+                record = json.loads(archive.read("cell.json"))
+                members = {name: archive.read(f"{name}.npy") for name in record["results"]}
+            results = {name: np.load(io.BytesIO(member)) for name, member in members.items()}
+        except Exception:  # A damaged header can name any decompressor, and each has its own error.
             return None
+        run = str(record.get("run", ""))
+        return Saved(run if run.isalnum() else "", results)
 
-    def save(self, cell: Cell, outcome: Outcome) -> None:
-        finished, failed = self._files(cell)
+    def save(self, run: str, cell: Cell, outcome: Outcome) -> None:
+        """Write one cell. Call :meth:`sync` after the last."""
+        name = self._name(cell)
+        failed = self.path / f"failed/{name}.txt"
         if isinstance(outcome, str):
             self.write(failed, f"{describe(cell)}\n{outcome}".encode())
             return
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
-            record = json.dumps({"cell": cell, "results": list(outcome)})
+            record = json.dumps({"cell": cell, "results": list(outcome), "run": run})
             archive.writestr(zipfile.ZipInfo("cell.json"), record)
-            for name, array in outcome.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            for result, array in outcome.items():
+                with archive.open(f"{result}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
-        self.write(finished, content.getvalue())
+        self.write(self._finished(name), content.getvalue(), sync=False)
         failed.unlink(missing_ok=True)
 
-    def write(self, file: Path, content: bytes) -> None:
+    def sync(self) -> None:
+        sync_folder(self.path / "cells")
+
+    def set_aside(self, run: str, cells: Iterable[Cell]) -> Path:
+        """Move finished cells out of the sweep, to the folder that this returns."""
+        place = self.path / "superseded" / (run or "unknown")
+        place.mkdir(parents=True, exist_ok=True)
+        for file in (self._finished(self._name(cell)) for cell in cells):
+            with suppress(FileNotFoundError):  # Another driver came first.
+                file.replace(place / file.name)
+        sync_folder(place)
+        return place
+
+    def write(self, file: Path, content: bytes, sync: bool = True) -> None:
         try:
-            with replacing(file) as temporary:
+            with replacing(file, sync=sync) as temporary:
                 temporary.write_bytes(content)
         except OSError as error:
             raise OSError(

@@ -37,6 +37,11 @@ def _canonical(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def escaped(text: str) -> str:
+    """Text that netCDF can hold: a NUL, or a byte of a file name that is not UTF-8, spelt out."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
+
+
 def describe(cell: Cell) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in cell.items())
 
@@ -113,7 +118,7 @@ def _axis(name: str, values: list[Any]) -> list[Any]:
 def _labels(values: list[Any]) -> NDArray[Any]:
     """Numbers as they are, and anything else as text."""
     numbers = set(map(type, values)) in ({int}, {float}, {bool})
-    return np.array(values if numbers else list(map(str, values)))
+    return np.array(values if numbers else [escaped(str(value)) for value in values])
 
 
 def share(cells: list[Cell], shard: Shard | None) -> list[int]:

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ldpjax.sweeps.folder import FORMAT, Settings
-from ldpjax.sweeps.grid import Grid
+from ldpjax.sweeps.grid import Grid, escaped
 from ldpjax.sweeps.job import Arrays, Outcome
 
 
@@ -34,10 +34,18 @@ def merge(grid: Grid, outcomes: Mapping[int, Outcome], settings: Settings) -> xr
         # The fields of an Estimate share their own dimensions.
         owner = next((stem for stem in _stems(name) if f"{stem}_log_plugin" in flat), name)
         own = [f"{owner}_dim_{axis}" for axis in range(array.ndim - 1)]
+        own = [_unused(dim, flat, grid.axes, grid.fixed) for dim in own]
         variables[name] = ([*grid.axes, *own], array.reshape(grid.shape + array.shape[1:]))
     versions = {f"{name}_version": version(name) for name in ("ldpjax", "jax", "jaxlib", "numpy")}
-    attrs = {"format": FORMAT, **settings._asdict(), **versions}
+    named = settings._replace(
+        function=escaped(settings.function), version=escaped(settings.version)
+    )
+    attrs = {"format": FORMAT, **named._asdict(), **versions}
     return xr.Dataset(variables, grid.coords(), attrs | {"python": platform.python_version()})
+
+
+def _unused(name: str, *taken: Mapping[str, Any]) -> str:
+    return _unused(f"{name}_", *taken) if any(name in names for names in taken) else name
 
 
 def _stems(name: str) -> list[str]:
@@ -59,5 +67,7 @@ def _stack(arrays: dict[int, NDArray[Any]], size: int) -> NDArray[Any]:
         stacked = np.full((size, *shape), np.nan, dtype if dtype.kind == "f" else np.float64)
     for position, array in arrays.items():
         block = array.astype(dtype).reshape((1, *array.shape) + (1,) * (rank - array.ndim))
+        if dtype.kind == "U":
+            block = np.frompyfunc(escaped, 1, 1)(block)
         stacked[(slice(position, position + 1), *map(slice, block.shape[1:]))] = block
     return stacked

@@ -1,8 +1,4 @@
-"""Running a sweep. The driver hands out cells and writes each result as it arrives.
-
-Scheduling is the executor's work. Only the driver touches the folder, so workers need no shared
-disk, and the death of either loses only cells that were not yet saved.
-"""
+"""A sweep, from the checks on its arguments to its merged results."""
 
 from __future__ import annotations
 
@@ -11,8 +7,7 @@ import io
 import os
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Executor
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
@@ -22,10 +17,11 @@ import jax
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from ldpjax.sweeps.dispatch import check_executor, compute
+from ldpjax.sweeps.dispatch import check_executor
+from ldpjax.sweeps.driver import Driver
 from ldpjax.sweeps.folder import RESULTS, Folder, Settings, function_name
-from ldpjax.sweeps.grid import Cell, Grid, Shard, describe, digest, share
-from ldpjax.sweeps.job import Function, Job, Outcome
+from ldpjax.sweeps.grid import Cell, Grid, Shard, describe, share
+from ldpjax.sweeps.job import Function, Job
 from ldpjax.sweeps.merge import merge
 
 if TYPE_CHECKING:
@@ -33,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class SweepWarning(UserWarning):
-    """Cells failed, or the function was edited since the folder was made."""
+    """Cells failed, were set aside, or were kept although not all of them could be checked."""
 
 
 def sweep(
@@ -45,8 +41,12 @@ def sweep(
     executor: Executor | None = None,
     shard: Shard | None = None,
     version: str = "",
+    recheck: int | None = None,
 ) -> xr.Dataset:
     """Call ``fn(key, **cell)`` for each cell of a grid that is not yet in the folder ``out``.
+
+    Saved cells are first checked against ``fn`` as it is now, by computing some of them again. A
+    folder that holds another version of the study is refused.
 
     Args:
         fn: Returns a dict of scalars, arrays or Estimates. It runs in the caller's precision.
@@ -56,8 +56,10 @@ def sweep(
         executor: Any ``concurrent.futures.Executor``, or a Dask ``Client``. By default, cells
             run in this process.
         shard: ``"i/N"`` or ``(i, N)``: do one of N shares. A run without it merges them.
-        version: Change it when ``fn`` changes. A folder made with another function name,
-            version, seed or precision is refused.
+        version: Any text. A folder made with another function name, version, seed or precision is
+            refused.
+        recheck: How many saved cells of each earlier run to compute again. By default one; all if
+            ``fn``, its helpers or its variables were edited; or a sample if cells had also failed.
 
     Returns:
         A variable of shape (*axes, *result's shape) for each result. An Estimate ``e`` becomes
@@ -78,30 +80,16 @@ def sweep(
     axes = Grid.of(grid)
     cells = axes.cells()
     mine = share(cells, shard)
-    _check(fn, cells[0], seed, version)
+    _check(fn, cells[0], seed, version, recheck)
     check_executor(executor)
     job = Job(fn, int(seed), bool(jax.config.jax_enable_x64))  # type: ignore[attr-defined]
     settings = Settings(function_name(fn), version, job.seed, f"float{64 if job.float64 else 32}")
-    folder = Folder(Path(out), settings, _source_hash(fn))
-    outcomes: dict[int, Outcome] = {
-        position: saved for position in mine if (saved := folder.load(cells[position])) is not None
-    }
-    if folder.edited and outcomes:
-        _warn(
-            f"{settings.function} was edited since {out} was made, and {len(outcomes):,} saved "
-            "cell(s) are kept. If its results changed, set a new version and use another folder"
-        )
-    missing = {position: cells[position] for position in mine if position not in outcomes}
-    with (
-        _progress() as bar,
-        closing(compute(job, missing, executor)) as arriving,
-        ThreadPoolExecutor(8) as writers,
-    ):
-        task = bar.add_task(settings.function, total=len(mine), completed=len(outcomes))
-        for lot in arriving:  # Written together, so that the waits for the disk overlap.
-            list(writers.map(folder.save, [cells[position] for position in lot], lot.values()))
-            outcomes |= lot
-            bar.advance(task, len(lot))
+    folder = Folder(Path(out), settings)
+    with _progress() as bar:
+        driver = Driver(job, executor, folder, cells, axes.shape, bar)
+        outcomes = driver.run(mine, recheck)
+    for note in driver.notes:
+        _warn(note)
     dataset = merge(axes, outcomes, settings)
     if shard is None:
         content = io.BytesIO()  # HDF5 does not fail cleanly on a full disk, so it never sees one.
@@ -116,7 +104,11 @@ def sweep(
     return dataset
 
 
-def _check(fn: Function, cell: Cell, seed: int, version: str) -> None:
+def _check(fn: Function, cell: Cell, seed: int, version: str, recheck: int | None) -> None:
+    if recheck is not None and (
+        type(recheck) is bool or not isinstance(recheck, Integral) or recheck < 0
+    ):
+        raise ValueError(f"recheck must be a number of cells, 0 or more; got {recheck!r}")
     if isinstance(seed, bool) or not isinstance(seed, Integral) or abs(int(seed)) >= 2**63:
         raise ValueError(f"seed must be a whole number that fits in 64 bits; got {seed!r}")
     if not isinstance(version, str):
@@ -132,15 +124,6 @@ def _check(fn: Function, cell: Cell, seed: int, version: str) -> None:
             f"the grid does not fit {function_name(fn)}({', '.join(signature.parameters)}), "
             f"which gets a key and then the grid's names: {error}"
         ) from None
-
-
-def _source_hash(fn: Function) -> str:
-    try:
-        return (
-            "" if function_name(fn).startswith("lambda ") else digest(inspect.getsource(fn)).hex()
-        )
-    except (OSError, TypeError):
-        return ""
 
 
 def _warn(message: str) -> None:

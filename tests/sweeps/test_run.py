@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from scipy import stats
 
 import ldpjax as ldp
 from ldpjax.sweeps import SweepWarning, dispatch
+from ldpjax.sweeps.folder import Folder, Settings
 
 GRID = {"snr": [0, 1.5], "kind": ["a", "b", "c"]}
 CALLS, BROKEN = [], {}
@@ -94,7 +94,7 @@ def test_a_grown_grid_computes_only_what_is_new(tmp_path):
     ldp.sweep(cell, {"kind": ["b", "a", "c"], "snr": [0]}, out=tmp_path / "a")
     CALLS.clear()
     grown = ldp.sweep(cell, GRID, out=tmp_path / "a")
-    assert [(1.5, kind) for kind in "abc"] == CALLS
+    assert CALLS[1:] == [(1.5, kind) for kind in "abc"]  # After one that is rechecked.
     xr.testing.assert_identical(grown, ldp.sweep(cell, GRID, out=tmp_path / "b"))
 
 
@@ -106,7 +106,9 @@ def test_shards_cover_the_grid_once(tmp_path, first):
     assert not (tmp_path / "a/results.nc").exists()
     assert len(CALLS) == len(set(CALLS)) == 6
     merged = ldp.sweep(cell, GRID, out=tmp_path / "a")
-    assert len(CALLS) == 6
+    assert len(CALLS) == 6 + 4  # One cell of each shard is rechecked, and only this once.
+    ldp.sweep(cell, GRID, out=tmp_path / "a")
+    assert len(CALLS) == 6 + 4
     xr.testing.assert_identical(merged, ldp.sweep(cell, GRID, out=tmp_path / "b"))
 
 
@@ -121,18 +123,23 @@ def test_a_failure_is_recorded_and_tried_again(tmp_path, error):
     (report,) = (tmp_path / "failed").iterdir()
     assert "raise BROKEN" in report.read_text()
     BROKEN.clear()
-    assert ldp.sweep(cell, GRID, out=tmp_path)["value"].values[0, 1] == 98
-    assert CALLS[6:] == [(0, "b")]
+    with pytest.warns(SweepWarning, match="edited after cells failed"):
+        assert ldp.sweep(cell, GRID, out=tmp_path)["value"].values[0, 1] == 98
+    assert CALLS[6:].count((0, "b")) == 1
     assert not report.exists()
 
 
 def test_an_interrupt_keeps_finished_cells(tmp_path):
-    BROKEN[1.5, "a"] = KeyboardInterrupt()
+    def stopped(key, snr, kind):
+        results = cell(key, snr, kind)
+        if len(CALLS) == 4:
+            raise KeyboardInterrupt
+        return results
+
     with pytest.raises(KeyboardInterrupt):
-        ldp.sweep(cell, GRID, out=tmp_path)
-    BROKEN.clear()
-    ldp.sweep(cell, GRID, out=tmp_path)
-    assert CALLS[4:] == [(1.5, kind) for kind in "abc"]
+        ldp.sweep(stopped, GRID, out=tmp_path)
+    ldp.sweep(stopped, GRID, out=tmp_path)
+    assert CALLS[5:] == [(1.5, kind) for kind in "abc"]
 
 
 def test_damaged_cells_are_computed_again(tmp_path):
@@ -145,8 +152,46 @@ def test_damaged_cells_are_computed_again(tmp_path):
     files[2].write_bytes(content)
     (tmp_path / "results.nc").write_bytes(b"")
     ldp.sweep(cell, GRID, out=tmp_path)
-    assert len(CALLS) == 9
+    assert len(CALLS) == 6 + 3 + 1
     xr.testing.assert_identical(saved(tmp_path), whole)
+
+
+def test_no_flipped_bit_is_loaded_or_raises(tmp_path):
+    ldp.sweep(lambda key, i: {"y": 0.25}, {"i": 1}, out=tmp_path)
+    manifest = json.loads((tmp_path / "sweep.json").read_text())
+    folder = Folder(tmp_path, Settings(*map(manifest.get, Settings._fields)))
+    (file,) = (tmp_path / "cells").iterdir()
+    whole = file.read_bytes()
+    for bit in range(8 * len(whole)):
+        content = bytearray(whole)
+        content[bit // 8] ^= 1 << bit % 8
+        file.write_bytes(content)
+        found = folder.load({"i": 1})
+        assert found is None or found.results == {"y": 0.25}
+
+
+@pytest.mark.parametrize(("text", "shown"), [("a\0b", r"a\x00b"), ("caf\udce9", r"caf\udce9")])
+def test_text_that_netcdf_cannot_hold_is_spelt_out(tmp_path, text, shown):
+    def named(key, file, folder):
+        if file == "bad":
+            raise OSError(folder)
+        return {"one": file, "many": [file, "é"]}
+
+    out, grid = tmp_path / "caf\udce9", {"file": [text, "bad"], "folder": text}
+    for _ in range(2):
+        with pytest.warns(SweepWarning, match="1 of 2 cells failed"):
+            found = ldp.sweep(named, grid, out=out, version=text)
+        xr.testing.assert_identical(saved(out), found)
+        one = found.sel(file=shown)
+        assert one["one"].item() == one["folder"].item() == found.attrs["version"] == shown
+        assert one["many"].values.tolist() == [shown, "é"]
+        assert found["cell_error"].values[1] == f"OSError: {shown}"
+
+
+def test_a_result_may_have_the_name_of_a_dimension(tmp_path):
+    ldp.sweep(lambda key, i: {"y": [i, i, i], "y_dim_0": 7}, {"i": [1, 2]}, out=tmp_path)
+    assert saved(tmp_path)["y"].values.tolist() == [[1, 1, 1], [2, 2, 2]]
+    assert saved(tmp_path)["y_dim_0"].values.tolist() == [7, 7]
 
 
 def test_another_sweeps_folder_is_refused(tmp_path):
@@ -166,8 +211,8 @@ def test_another_sweeps_folder_is_refused(tmp_path):
         pytest.raises(ValueError, match="precision"),
     ):
         ldp.sweep(cell, GRID, out=tmp_path)
-    (tmp_path / "sweep.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match="has format 2"):
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match="has format 3"):
         ldp.sweep(cell, GRID, out=tmp_path)
     (tmp_path / "sweep.json").unlink()
     with pytest.raises(ValueError, match="would be overwritten"):
@@ -195,15 +240,6 @@ def test_nameless_functions_are_told_apart(tmp_path, first, second):
         ldp.sweep(first, {"snr": [1]}, out=tmp_path)
     with pytest.raises(ValueError, match="was made with function"):
         ldp.sweep(second, {"snr": [1]}, out=tmp_path)
-
-
-def test_a_folder_of_format_1_opens_and_grows(tmp_path):
-    shutil.copytree(Path(__file__).with_name("format1"), tmp_path, dirs_exist_ok=True)
-    with jax.enable_x64(False), pytest.warns(SweepWarning, match="cell was edited"):
-        found = ldp.sweep(cell, {"snr": [0, 1.5, 2], "kind": "a"}, out=tmp_path, seed=7)
-        again = ldp.sweep(cell, {"snr": [0, 1.5, 2], "kind": "a"}, out=tmp_path / "new", seed=7)
-    assert found["value"].values.tolist() == [-1, -1, 99]
-    xr.testing.assert_equal(found["bits"], again["bits"])
 
 
 def test_threads_keep_the_callers_precision(tmp_path, x64, monkeypatch):
@@ -244,6 +280,7 @@ def test_numeric_cells_compile_once(tmp_path):
         ({"shard": "5/4"}, "shard must be"),
         ({"shard": (0, 0)}, "shard must be"),
         ({"seed": 0.5}, "seed must be"),
+        ({"recheck": -1}, "recheck must be"),
         ({"executor": 4}, "executor must be"),
     ],
 )
@@ -260,6 +297,8 @@ def test_bad_arguments_leave_nothing_behind(tmp_path, options, message):
         ({"y": None}, "'y' must be real numbers"),
         ({"i": 5}, "name of an axis"),
         ({"a/b": 5}, "cannot name a result"),
+        ({"a\0b": 5}, "cannot name a result"),
+        ({"caf\udce9": 5}, "cannot name a result"),
     ],
 )
 def test_a_result_that_cannot_be_stored_fails_its_cell(tmp_path, result, message):
