@@ -35,26 +35,26 @@ class Driver:
     shape: tuple[int, ...]
     bar: Progress
     notes: list[str] = field(default_factory=list)
+    _retried: dict[int, Outcome] = field(default_factory=dict)
 
     def run(self, positions: Sequence[int], recheck: int | None) -> dict[int, Outcome]:
         """The outcomes of the cells at these positions, all from one version of the function."""
         reads = fingerprint(self.job.fn)
         saved = {p: cell for p in positions if (cell := self.folder.load(self.cells[p]))}
         runs = earlier_runs(self.folder, saved, self.job.fn, reads)
-        finished = len(saved) == len(positions) and len(runs) == 1 and runs[0].unchanged
-        if runs and not (finished and recheck is None):
-            failed = self.folder.failures(self.cells)
-            Recheck(self.folder, self.cells, self.shape, failed, recheck, self._again)(runs)
+        self._recheck(runs, {p for p in positions if p not in saved}, recheck)
         self.folder.start()
         kept = self._keep(runs, asked=recheck is not None)
         # This run continues an earlier one of the same function, and takes over the others' cells.
         same = next((run for run in kept if run.unchanged), None)
         name, reads = (same.name, same.fingerprint or reads) if same else (uuid.uuid4().hex, reads)
         outcomes: dict[int, Outcome] = {p: cell for run in kept for p, cell in run.cells.items()}
-        missing = [p for p in positions if p not in outcomes]
+        retried = {p: self._retried[p] for p in positions if p in self._retried and p not in saved}
+        missing = [p for p in positions if p not in outcomes and p not in retried]
         self.folder.record(name, reads)
         try:
-            self._save(name, [run.cells for run in kept if run is not same])
+            self._save(name, [run.cells for run in kept if run is not same and not run.on_trial])
+            outcomes |= self._save(name, [retried])
             with closing(
                 self._compute(self.folder.settings.function, missing, len(outcomes))
             ) as lots:
@@ -65,6 +65,21 @@ class Driver:
             if (steady := reads & fingerprint(self.job.fn)) != reads:
                 with suppress(OSError):  # The fuller record only costs a longer recheck.
                     self.folder.record(name, steady)
+
+    def _recheck(self, runs: Sequence[Run], missing: set[int], count: int | None) -> None:
+        if not runs or (len(runs) == 1 and runs[0].unchanged and not missing and count is None):
+            return
+        failed = self.folder.failures(self.cells)
+        if failed and count is None and any(run.edited for run in runs):
+            self._retried = self._again(sorted({failed[0], failed[-1]}))
+            if all(isinstance(outcome, str) for outcome in self._retried.values()):
+                # The edit repairs nothing. It is checked in full before any new cell joins these.
+                if missing.issubset(failed):
+                    for run in runs:
+                        run.on_trial = run.edited
+                else:
+                    failed = []
+        Recheck(self.folder, self.cells, self.shape, failed, count, self._again)(runs)
 
     def _keep(self, runs: Sequence[Run], asked: bool) -> list[Run]:
         """The runs that passed their recheck. The cells of the others are set aside."""

@@ -6,7 +6,7 @@ fingerprint decides how many of that run's cells are computed again:
 
     the same      one, for what a fingerprint cannot see, such as a data file or the environment
     another       all, since an edit may change a single cell
-    another, while cells have failed; or none was left
+    another, which repairs a failed cell; or none was left
                   a sample, so that repairing one cell does not cost a whole sweep
 """
 
@@ -41,6 +41,8 @@ class Run:
     fingerprint: Fingerprint | None
     unchanged: bool
     cells: dict[int, Arrays]
+    on_trial: bool = False
+    """Whether a sample is enough for now only, so that the cells stay under their old run."""
     checked: int = 0
     difference: str = ""
     unrepeatable: set[str] = field(default_factory=set)

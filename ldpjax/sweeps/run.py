@@ -59,7 +59,8 @@ def sweep(
         version: Any text. A folder made with another function name, version, seed or precision is
             refused.
         recheck: How many saved cells of each earlier run to compute again. By default one; all if
-            ``fn``, its helpers or its variables were edited; or a sample if cells had also failed.
+            ``fn``, its helpers or its variables were edited; or a sample, for a repair of
+            failed cells.
 
     Returns:
         A variable of shape (*axes, *result's shape) for each result. An Estimate ``e`` becomes

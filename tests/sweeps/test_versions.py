@@ -139,6 +139,19 @@ def test_a_failed_cell_is_repaired_for_the_cost_of_a_sample(tmp_path):
     assert sorted(calls) == list(range(100))
 
 
+def test_a_cell_that_still_fails_excuses_no_edit(tmp_path):
+    calls, grid = [], {"i": range(100)}
+    with pytest.warns(SweepWarning, match="1 of 100 cells failed"):
+        ldp.sweep(counted("1 / i", []), grid, out=tmp_path)
+    edited = counted("1 / i + (i == 13)", calls)
+    with pytest.warns(SweepWarning):  # An attempt at a repair is cheap, and adds nothing.
+        found = ldp.sweep(edited, grid, out=tmp_path)
+    assert len(calls) < 20
+    assert found["y"].values[1:].tolist() == [1 / i for i in range(1, 100)]
+    with pytest.raises(ValueError, match=f"{ANOTHER}.*i=13"):
+        ldp.sweep(edited, {"i": range(101)}, out=tmp_path)
+
+
 def test_a_timing_does_not_stop_a_sweep_from_growing(tmp_path):
     text = "def cell(key, i): return {'y': GAIN * i, 'clock': time.perf_counter_ns()}"
     ldp.sweep(study(text, GAIN=1, time=time), {"i": [1]}, out=tmp_path)
