@@ -250,26 +250,40 @@ def _log_density(model: Any, x: jax.Array) -> jax.Array:
     return jnp.broadcast_to(value, jnp.broadcast_shapes(value.shape, model.batch_shape))
 
 
+def _innermost(model: Any) -> list[Any]:
+    return [inner for part in _parts(model) for inner in _innermost(part)] or [model]
+
+
 class Confined(dist.Distribution):
     """The same draws, with the true support and density, inside ``jit`` as outside."""
 
-    pytree_data_fields = ("model",)
+    pytree_data_fields = ("model", "supports")
     pytree_aux_fields = ("reads",)
 
     def __init__(self, model: Any) -> None:
         self.model, self.reads = model, structure_fingerprint(model)
+        # Some distributions, such as Levy, leave their own support behind when they are flattened.
+        self.supports = [
+            {name: value for name, value in vars(inner).items() if name in ("support", "_support")}
+            for inner in _innermost(model)
+        ]
         super().__init__(model.batch_shape, model.event_shape, validate_args=False)
+
+    def _restored(self) -> Any:
+        for inner, support in zip(_innermost(self.model), self.supports, strict=True):
+            vars(inner).update(support)
+        return self.model
 
     @property
     def support(self) -> Any:
-        support = _support(self.model)
+        support = _support(self._restored())
         return support if support.event_dim else getattr(support, "base_constraint", support)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return self.model.sample(key, sample_shape)
 
     def log_prob(self, value: Any) -> jax.Array:
-        return _log_density(self.model, jnp.asarray(value))
+        return _log_density(self._restored(), jnp.asarray(value))
 
 
 def confine(model: Any) -> Any:
