@@ -22,7 +22,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from ldpjax.models.fingerprint import structure_fingerprint
+from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.pytree import Pytree
 from ldpjax.tracing import is_key as is_key
 from ldpjax.tracing import trace

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 
-from ldpjax.models.fingerprint import structure_fingerprint
+from ldpjax.fingerprint import structure_fingerprint
 
 
 class Pytree:

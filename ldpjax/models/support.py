@@ -20,7 +20,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 from numpyro.distributions.util import sum_rightmost
 
-from ldpjax.models.fingerprint import structure_fingerprint
+from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.pytree import Keyed
 
 Ends = tuple[Any, Any]

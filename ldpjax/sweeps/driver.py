@@ -16,7 +16,7 @@ from typing import Any
 
 from rich.progress import Progress
 
-from ldpjax.models.fingerprint import fingerprint
+from ldpjax.fingerprint import fingerprint
 from ldpjax.sweeps.dispatch import Outcomes, compute
 from ldpjax.sweeps.folder import Folder
 from ldpjax.sweeps.grid import Cell

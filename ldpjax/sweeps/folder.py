@@ -32,7 +32,7 @@ import jax
 import numpy as np
 
 from ldpjax.atomic import replacing, sync_folder
-from ldpjax.models.fingerprint import Fingerprint
+from ldpjax.fingerprint import Fingerprint
 from ldpjax.sweeps.grid import Cell, describe, digest
 from ldpjax.sweeps.job import Arrays, Outcome
 from ldpjax.tracing import is_key

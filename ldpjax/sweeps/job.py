@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ldpjax.models.fingerprint import Fingerprint, code_fingerprint
+from ldpjax.fingerprint import Fingerprint, code_fingerprint
 from ldpjax.results import Estimate, Status
 from ldpjax.sweeps.grid import RESERVED, Cell, digest, escaped
 

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ldpjax.models.fingerprint import Fingerprint
+from ldpjax.fingerprint import Fingerprint
 from ldpjax.sweeps.folder import Folder, Saved
 from ldpjax.sweeps.grid import Cell, describe
 from ldpjax.sweeps.job import Arrays, Function, Outcome

@@ -12,6 +12,7 @@ the pivot near the tilted mean the slope is near zero, and higher derivatives do
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -22,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ldpjax.fingerprint import fingerprint, structure_fingerprint
 from ldpjax.tracing import Program, trace
 
 
@@ -202,6 +204,28 @@ class _Snapshot:
         return self.program.run(constants, t, *args)
 
 
+@functools.lru_cache(maxsize=64)
+def _last_trace(fn: Callable[..., ArrayLike], *signature: Any) -> dict[Any, Any]:
+    """Room for one program of a formula, under the fingerprint of what the formula read."""
+    return {}
+
+
+def _traced(fn: Callable[..., ArrayLike], args: Sequence[Any]) -> tuple[Program, list[jax.Array]]:
+    """A formula with args is traced again only when something that it reads has changed."""
+    tilt = jax.ShapeDtypeStruct((), jnp.result_type(float))
+    if not len(args):
+        return trace(fn, tilt)
+    leaves, structure = jax.tree.flatten(tuple(args))
+    mode = tilt.dtype, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    last = _last_trace(fn, mode, structure, structure_fingerprint(args), *map(jax.typeof, leaves))
+    if (found := last.get(fingerprint(fn))) is None:
+        found = trace(fn, tilt, *args)
+        last.clear()
+        if not is_traced(found[1]):
+            last[fingerprint(fn)] = found
+    return found
+
+
 def check_span(span: ArrayLike) -> None:
     """Refuse a lattice step that is negative or not finite."""
     if not is_traced(span) and not 0 <= float(np.asarray(span)) < math.inf:
@@ -225,8 +249,8 @@ def analytic_lmgf(
         span: The lattice step, for scores that are ``offset`` plus multiples of it.
         offset: A point of the lattice.
         support: The least and greatest score, if known.
-        args: Parameters of ``fn``. They are traced, so new values compile nothing. Whatever else
-            ``fn`` reads is taken as it is now.
+        args: Parameters of ``fn``. They are traced, so new values compile nothing. The variables
+            that ``fn`` reads are taken as they are now.
 
     Example:
         >>> import jax.numpy as jnp, ldpjax as ldp
@@ -239,10 +263,9 @@ def analytic_lmgf(
         raise ValueError(f"domain must be (low, high) and contain t = 0; got {domain}")
     if not is_traced(support) and not np.asarray(support[0]) <= np.asarray(support[1]):
         raise ValueError(f"support must be (low, high); got {support}")
-    dtype = jnp.result_type(float)
-    program, constants = trace(fn, jax.ShapeDtypeStruct((), dtype), *args)
+    program, constants = _traced(fn, args)
     return Lmgf(
-        Formula(_Snapshot(program, fn if len(args) else None, dtype)),
+        Formula(_Snapshot(program, fn if len(args) else None, jnp.result_type(float))),
         (constants, *args),
         domain=(domain[0], domain[1]),
         support=(support[0], support[1]),

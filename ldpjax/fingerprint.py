@@ -40,7 +40,7 @@ _LIBRARIES = (
     *map(sysconfig.get_path, ("stdlib", "platstdlib")),
     *site.getsitepackages(),
     site.getusersitepackages(),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parent),
 )
 _BOOKKEEPING = ("__doc__", "__module__", "__firstlineno__", "__slotnames__", "__annotations__")
 _MAX_DEPTH = 60
