@@ -12,6 +12,7 @@ the pivot near the tilted mean the slope is near zero, and higher derivatives do
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -22,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ldpjax.fingerprint import fingerprint, structure_fingerprint
 from ldpjax.tracing import Program, trace
 
 
@@ -187,12 +189,41 @@ class Formula:
 
 @dataclasses.dataclass(frozen=True)
 class _Snapshot:
-    """A formula with no ``args``, whose arguments are the arrays that it read."""
+    """A formula as it stood when it was traced. It takes the arrays that it read, then its args.
+
+    A program has one precision. A formula with args also serves in the other, through ``fn``.
+    """
 
     program: Program
+    fn: Callable[..., ArrayLike] | None
+    dtype: Any
 
-    def __call__(self, t: jax.Array, *constants: jax.Array) -> jax.Array:
-        return self.program.run(constants, t)
+    def __call__(self, t: jax.Array, constants: Sequence[jax.Array], *args: Any) -> ArrayLike:
+        if self.fn is not None and jnp.result_type(float) != self.dtype:
+            return self.fn(t, *args)
+        return self.program.run(constants, t, *args)
+
+
+@functools.lru_cache(maxsize=64)
+def _last_trace(fn: Callable[..., ArrayLike], *signature: Any) -> dict[Any, Any]:
+    """Room for one program of a formula, under the fingerprint of what the formula read."""
+    return {}
+
+
+def _traced(fn: Callable[..., ArrayLike], args: Sequence[Any]) -> tuple[Program, list[jax.Array]]:
+    """A formula with args is traced again only when something that it reads has changed."""
+    tilt = jax.ShapeDtypeStruct((), jnp.result_type(float))
+    if not len(args):
+        return trace(fn, tilt)
+    leaves, structure = jax.tree.flatten(tuple(args))
+    mode = tilt.dtype, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    last = _last_trace(fn, mode, structure, structure_fingerprint(args), *map(jax.typeof, leaves))
+    if (found := last.get(fingerprint(fn))) is None:
+        found = trace(fn, tilt, *args)
+        last.clear()
+        if not is_traced(found[1]):
+            last[fingerprint(fn)] = found
+    return found
 
 
 def check_span(span: ArrayLike) -> None:
@@ -218,8 +249,8 @@ def analytic_lmgf(
         span: The lattice step, for scores that are ``offset`` plus multiples of it.
         offset: A point of the lattice.
         support: The least and greatest score, if known.
-        args: Parameters of ``fn``. They are traced, so new values compile nothing. A function that
-            takes ``args`` must read nothing else that changes.
+        args: Parameters of ``fn``. They are traced, so new values compile nothing. The variables
+            that ``fn`` reads are taken as they are now.
 
     Example:
         >>> import jax.numpy as jnp, ldpjax as ldp
@@ -232,12 +263,10 @@ def analytic_lmgf(
         raise ValueError(f"domain must be (low, high) and contain t = 0; got {domain}")
     if not is_traced(support) and not np.asarray(support[0]) <= np.asarray(support[1]):
         raise ValueError(f"support must be (low, high); got {support}")
-    if not len(args):
-        program, args = trace(fn, jax.ShapeDtypeStruct((), jnp.result_type(float)))
-        fn = _Snapshot(program)
+    program, constants = _traced(fn, args)
     return Lmgf(
-        Formula(fn),
-        tuple(args),
+        Formula(_Snapshot(program, fn if len(args) else None, jnp.result_type(float))),
+        (constants, *args),
         domain=(domain[0], domain[1]),
         support=(support[0], support[1]),
         span=span,
