@@ -136,7 +136,7 @@ class TwoClass(OneClass):
             return RequiredN(math.nan, math.nan, Status.NOT_SEPARATED)
         found = find_required_n(h0, h1, log_alpha, log_beta, threshold, log_tail)
         if math.isnan(found):
-            return RequiredN(found, math.nan, self._why_no_n(alpha))
+            return RequiredN(found, math.nan, self._why_no_n(alpha, beta))
         n, at = int(found), threshold(int(found))
         if h0.refutes(n, at, 1, log_alpha) or h1.refutes(n, at, -1, log_beta):
             return RequiredN(math.nan, math.nan, Status.CONTRADICTED)
@@ -147,14 +147,13 @@ class TwoClass(OneClass):
             return RequiredN(math.nan, math.nan, status)
         return RequiredN(n, at, Status.OK)
 
-    def _why_no_n(self, alpha: float) -> Status:
+    def _why_no_n(self, alpha: float, beta: float) -> Status:
         n = self.sizes[-1] if self.sizes else self.nearest(64 if self.h0.sampled else 10**6)
+        if self.h0.averages and self.equal_error(n).error.log_lower > math.log(max(alpha, beta)):
+            return Status.NOT_SEPARATED
         if math.isnan(at := self.threshold(n, alpha)):
             return self.why_no_threshold(n, alpha)
-        miss = self.miss(n, at)
-        if miss.ok and not self.h0.sampled:  # However the false alarms are known, misses are many.
-            return Status.NOT_SEPARATED
-        return miss.status or self.false_alarm(n, at).status or Status.NOT_SEPARATED
+        return self.miss(n, at).status or self.false_alarm(n, at).status or Status.NOT_SEPARATED
 
     def least_limit(self, n: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
         """The lowest log upper limit that both errors can have at once, and its threshold."""

@@ -75,7 +75,7 @@ def analyze(
     ] = False,
     clip: Annotated[tuple[float, float] | None, _text("LOW HIGH", "Clip each score first.")] = None,
     dependence: Annotated[
-        str, typer.Option(metavar="auto|independent|series", help="How rows are related.")
+        str, typer.Option(metavar="auto|independent|series|unknown", help="How rows are related.")
     ] = "auto",
     drop_missing: Annotated[
         bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")
@@ -92,6 +92,7 @@ def analyze(
     """Error curves, thresholds and the required n, from held-out scores."""
     from ldpjax import checks, io
     from ldpjax.analysis import scores
+    from ldpjax.analysis.findings import strict
     from ldpjax.io.formats import split_sheet
     from ldpjax.report.text import as_text
 
@@ -116,11 +117,11 @@ def analyze(
         join=join,
         all_rows=all_rows,
     )
-    if table.scores1 is None:
-        raise ValueError(f"{files[0]} holds H0 alone; give the scores of H1 too")
     analysis = scores.analyze(
         table.scores0,
         table.scores1,
+        subjects0=table.subjects0,
+        subjects1=table.subjects1,
         dependence=dependence,
         groups0=table.groups0,
         groups1=table.groups1,
@@ -129,7 +130,9 @@ def analyze(
         clip=clip,
     )
     analysis.notes = (*table.notes, *analysis.notes)
-    found = analysis.findings(alpha, beta, sizes, threshold)
+    if analysis.is_dependent:
+        analysis.subject_hints = table.subject_hints
+    found = analysis.gather(alpha, beta, sizes, threshold)
     if report:
         from ldpjax.analysis import views
 
@@ -139,6 +142,6 @@ def analyze(
         io.write_csv(
             analysis.curve(tabulated, alpha if threshold is None else None, threshold), csv
         )
-    typer.echo(json.dumps(found, indent=2, allow_nan=False) if as_json else as_text(found))
+    typer.echo(json.dumps(strict(found), indent=2, allow_nan=False) if as_json else as_text(found))
     for path in filter(None, (report, csv)):
         typer.echo(f"Wrote {path}", err=True)

@@ -40,6 +40,8 @@ class Plan:
         batch_size: Rows of each class in a step.
         cautious: Whether the starting weights are already good. The prior is then centred on them,
             and they stay unless a candidate beats them whichever fold is left out.
+        reads: A hash of the variables that the network, objective and optimizer read. JAX knows
+            their functions by identity alone.
     """
 
     forward: Any
@@ -52,6 +54,7 @@ class Plan:
     optimizer: Any = dataclasses.field(metadata={"static": True})
     batch_size: int = dataclasses.field(metadata={"static": True})
     cautious: bool = dataclasses.field(metadata={"static": True})
+    reads: str = dataclasses.field(default="", metadata={"static": True})
 
 
 class Run(NamedTuple):

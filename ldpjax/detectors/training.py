@@ -27,6 +27,7 @@ from ldpjax.detectors import conditioning, loop, objectives, trainable
 from ldpjax.detectors.data import Examples, draw
 from ldpjax.detectors.networks import Mixture, named_classes
 from ldpjax.detectors.rows import is_model
+from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.distributions import pure_model
 from ldpjax.models.functions import is_key, pure
 
@@ -115,6 +116,7 @@ def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options
         optimizer=options.optimizer or loop.ADAM,
         batch_size=int(size),
         cautious=is_rate,
+        reads=structure_fingerprint([forward, loss, jax.tree.map(Partial, options.optimizer)]),
     )
 
 

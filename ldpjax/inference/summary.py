@@ -17,6 +17,8 @@ LEADING_ROWS = 2**23
 LARGEST_SCORE = 1e150
 _CHUNK = 2**20
 _FINENESS = 4096
+_PART_COST = 64
+"""The memory of one more part, in points."""
 
 
 def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
@@ -48,7 +50,7 @@ class Summary:
     """
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count = self._unmerged = 0
         self._parts: list[Points] = []
         self._rows: list[Floats] = []
         self._rises = self._falls = False
@@ -108,8 +110,9 @@ class Summary:
             room -= rows.size
         self.count += other.count
         self._parts += other._parts
-        if len(self._parts) > 16:
-            self._parts = [self.points]
+        self._unmerged += sum(part.values.size + _PART_COST for part in other._parts)
+        if self._unmerged > _CHUNK:
+            self._parts, self._unmerged = [self.points], 0
 
     def mapped(self, fn: Callable[[Floats], Floats]) -> Summary:
         """A summary of ``fn(scores)``, for a monotone function."""

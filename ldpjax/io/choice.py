@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ldpjax.io.labels import few_values, label_key
-from ldpjax.io.table import Column, Floats, Table, fold
+from ldpjax.io.spelling import fold
+from ldpjax.io.table import Column, Floats, Table
 
 SCORE_HEADERS = ("score", "scores", "llr", "logit", "logits", "y_score")
 LABEL_HEADERS = ("label", "labels", "class", "target", "targets", "y", "y_true")

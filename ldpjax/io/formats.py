@@ -13,7 +13,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ldpjax.io import arrays, trees
-from ldpjax.io.table import SAMPLE, Table, fold, listing
+from ldpjax.io.spelling import fold
+from ldpjax.io.table import SAMPLE, Table, listing
 
 
 def split_sheet(path: str) -> tuple[str, str | None]:
@@ -60,7 +61,7 @@ def open_table(path: str, headers: Collection[str], single: bool) -> Table:
     elif start.startswith((b"\x89HDF", b"MATLAB 7.3 MAT")):
         table = trees.read_hdf5(name, file, matlab=start.startswith(b"MATLAB"))
     elif start.startswith(b"PAR1") and b"\x15" in start:
-        from ldpjax.io.arrow import read_parquet
+        from ldpjax.io.parquet import read_parquet
 
         table = read_parquet(name, file)
     else:

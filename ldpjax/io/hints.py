@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ldpjax.io.choice import ROW_HEADER, SUBJECT_HEADER
-from ldpjax.io.table import CHUNK, Column, Table, encode, fold, strings
+from ldpjax.io.spelling import fold
+from ldpjax.io.table import CHUNK, Column, Table, encode, strings
 
 _MAX_SEARCHED = 30
 _FEW = 10

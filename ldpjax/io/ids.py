@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ldpjax.io.arrays import array_columns
-from ldpjax.io.arrow import as_text, gathered
-from ldpjax.io.table import MISSING, Column, encode
+from ldpjax.io.cells import as_text, joined
+from ldpjax.io.spelling import MISSING
+from ldpjax.io.table import CHUNK, Column, encode
 
 Codes = NDArray[np.int32]
 
@@ -30,7 +31,7 @@ class Ids:
     @classmethod
     def of(cls, column: Column) -> Ids:
         """One spelling for each number: 7, 007, 7.0 and 7e0 agree."""
-        values, codes = encode(gathered(column))
+        values, codes = encode(joined(column.cells(CHUNK)))
         values = as_text(values)
         if column.numeric:
             if any("e" in cell.lower() for cell in column.sample):

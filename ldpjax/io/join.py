@@ -18,9 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ldpjax.io.arrow import cutter, gathered
+from ldpjax.io.cells import cutter, joined
 from ldpjax.io.ids import Codes, Ids, shared_codes
-from ldpjax.io.table import CHUNK, Column, fold, listing
+from ldpjax.io.spelling import fold
+from ldpjax.io.table import CHUNK, Column, listing
 
 _MAX_IDS = 12
 _OPTIONS = "name the ids with --join COL=COL[,COL=COL], or pair row by row with --join rows"
@@ -67,7 +68,9 @@ class Join(NamedTuple):
         """A column of the key, in the order of the scores."""
         if (index := self.rows) is None:
             return column
-        cells = cache(lambda: cutter(gathered(column).take(pa.array(index, mask=index < 0))))
+        cells = cache(
+            lambda: cutter(joined(column.cells(CHUNK)).take(pa.array(index, mask=index < 0)))
+        )
         return replace(
             column,
             rows=len(index),
@@ -268,7 +271,7 @@ def _match(links: list[Link], drop: bool, shared_keys: bool) -> Join:
             return []
         row = int(rows.argmax())
         columns = [link.ours if side is scores else link.theirs for link in links]
-        ids = " ".join(str(gathered(column)[row].as_py()).strip() for column in columns)
+        ids = " ".join(str(joined(column.cells(CHUNK))[row].as_py()).strip() for column in columns)
         count = f"{rows.sum():,} row(s) of {side.file}"
         return [f"{count} {fault}, the first at {side.locate(row)} ({ids[:80]!r})"]
 

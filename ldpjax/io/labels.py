@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ldpjax.checks import MAX_GROUPS
-from ldpjax.io.table import CHUNK, MISSING, Column, encode, fold, listing, strings
+from ldpjax.io.spelling import MISSING, fold
+from ldpjax.io.table import CHUNK, Column, encode, listing, strings
 
 _CUSTOMARY = [("0", "1"), ("-1", "1"), ("no", "yes"), ("h0", "h1")]
 

@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from ldpjax.io.table import MISSING, fold, is_number, mostly_numbers
+from ldpjax.io.spelling import MISSING, fold, is_number, mostly_numbers
 
 COMMENT = re.compile(r"^#+(?: |$)", re.MULTILINE)
 # A comma that cannot stand between two numbers.

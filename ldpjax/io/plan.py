@@ -15,7 +15,8 @@ from ldpjax.io.choice import (
     refuse_classes,
 )
 from ldpjax.io.labels import Categories, label_key
-from ldpjax.io.table import CHUNK, Column, Table, fold, listing
+from ldpjax.io.spelling import fold
+from ldpjax.io.table import CHUNK, Column, Table, listing
 
 _CLASS_HEADERS = [("h0", "h1"), ("scores0", "scores1")]
 _BY_ROW = "The scores and their labels were paired row by row, without ids."

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from ldpjax.io.arrow import as_text, gathered
+from ldpjax.io.cells import as_text, joined
 from ldpjax.io.table import CHUNK, Column, strings
 
 Strays = Iterator[tuple[int, str]]
@@ -50,7 +50,7 @@ def _marked(column: Column, first: bool, optional: bool) -> Strays:
         return varied and len(found) <= min(_MAX_STRAYS, column.rows / 5)
 
     strays: dict[int, str] = {}
-    cells = gathered(column).cast("string")
+    cells = joined(column.cells(CHUNK)).cast("string")
     head = strings(cells[:100])
     ends = {row: strings(cells[row : row + 1])[0] for row in (0, column.rows - 1)}
     if rare(_NO_DIGIT):
@@ -77,7 +77,7 @@ def _statistics(column: Column, bare: bool) -> Strays:
     """
     if not column.delimiter or column.rows < 20:
         return
-    scores, cells, rows = column.parsed, gathered(column), column.rows
+    scores, cells, rows = column.parsed, joined(column.cells(CHUNK)), column.rows
     above, body = scores[:-5], np.nan_to_num(scores[1:-5][:CHUNK], posinf=0, neginf=0)
     with np.errstate(all="ignore"):
         totals = above.sum(where=np.isfinite(above)) + np.nancumsum([0, *scores[-5:-1]])

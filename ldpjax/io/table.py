@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import itertools
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,28 +16,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ldpjax.io.spelling import MISSING, fold, is_number, mostly_numbers
+
 CHUNK = 1 << 18
 SAMPLE = 300
-MISSING = frozenset({"", "na", "nan", "-nan", "n/a", "#n/a", "<na>", "null", "none"})
-# The number patterns serve both Python and Arrow.
-PLAIN = r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)"
-_NUMBER = re.compile(PLAIN + r"|[-+−]?[1-9]\d{0,2}([.,'’\s]\d\d\d?)*[.,'’\s]\d{3}([.,]\d+)?", re.I)
 
 Floats = NDArray[np.float64]
 Locate = Callable[[int], str]
-
-
-def fold(text: object) -> str:
-    """Text without the differences that people do not mean: case, spacing, Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def mostly_numbers(cells: Sequence[str]) -> bool:
-    return bool(cells) and 2 * sum(map(is_number, cells)) >= len(cells)
 
 
 def listing(items: Iterable[object], limit: int = 20) -> str:
@@ -108,9 +92,9 @@ class Column:
 
     @cached_property
     def parsed(self) -> Floats:
-        from ldpjax.io.arrow import parse
+        from ldpjax.io.cells import joined, parse
 
-        return parse(self)
+        return parse(joined(self.cells(CHUNK)), self.delimiter == ";", self.place, str(self))
 
     @cached_property
     def sample(self) -> list[str]:

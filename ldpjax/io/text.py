@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from ldpjax.io.arrow import cutter
+from ldpjax.io.cells import cutter
 from ldpjax.io.layout import COMMENT, find_layout, is_blank
 from ldpjax.io.table import SAMPLE, Column, Locate, Table
 from ldpjax.io.trees import JSON, read_json

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ldpjax.io.arrays import MAX_COLUMNS, File, array_columns, reading, unusable
-from ldpjax.io.table import Column, Table, is_number
+from ldpjax.io.spelling import is_number
+from ldpjax.io.table import Column, Table
 
 # A title may start with a bracket too, so a list must go on like one. A code fence or a comment
 # above JSON is then refused as such.

@@ -17,8 +17,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ldpjax import checks
+from ldpjax.models.foreign import confined, is_numpyro
 from ldpjax.models.functions import Function, as_child, call, pure
-from ldpjax.models.pytree import Pytree
+from ldpjax.models.pytree import Keyed, Pytree
 from ldpjax.theory.lmgf import is_traced
 
 Shape = tuple[int, ...]
@@ -200,4 +201,8 @@ def pure_model(model: Model) -> Any:
     if isinstance(model, Simulator):
         noise = jax.ShapeDtypeStruct(model.noise_shape, jnp.result_type(float))
         return Simulator(pure(model.fn, noise), model.noise_shape)
-    return _Foreign(model) if jax.tree_util.all_leaves([_checked(model)]) else model
+    if is_numpyro(model) or isinstance(model, Pytree):
+        return confined(model)
+    if jax.tree_util.all_leaves([_checked(model)]):
+        return _Foreign(model)
+    return Keyed(model, ("sample", "log_prob", "support"))

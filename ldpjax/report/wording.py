@@ -79,7 +79,8 @@ def _single_score(found: Findings) -> str:
         return ""
     return (
         f"One score has an equal error rate of {numbers.rate(found['equal_error']['estimate'])}, "
-        f"at a threshold of {numbers.threshold(found, at, 1)}{_condition(found, _SINGLE_CONDITIONS)}."
+        f"at a threshold of {numbers.threshold(found, at, 1)}"
+        f"{_condition(found, _SINGLE_CONDITIONS)}."
     ).replace("rate of below", "rate below")
 
 

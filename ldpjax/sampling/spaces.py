@@ -120,7 +120,7 @@ class Density(Space):
     def __init__(self, model: Any) -> None:
         self.model = pure_model(model)
         draws = _pilot(self.model, max(64, min(_PILOT_DRAWS, 2**22 // draw_of(model).size)))
-        if not hasattr(model, "log_prob") or np.array_equal(draws, np.rint(draws)):
+        if not hasattr(self.model, "log_prob") or np.array_equal(draws, np.rint(draws)):
             raise ValueError(
                 f"chains cannot move in a {type(model).__name__}: it needs continuous draws and a "
                 "log_prob. Write it as models.Simulator(fn, noise_shape) instead"
@@ -218,6 +218,8 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
         pixels.log_odds = np.asarray(model.logits, pixels.dtype)  # Its probs round to 1.
         return pixels
     if model.event_shape or math.prod(model.batch_shape) > quantiles.MAX_TABLES:
+        return None
+    if not hasattr(model := pure_model(model), "log_prob"):
         return None
     decoder = quantiles.decoder(model, numpyro, np.asarray(_pilot(model, 256)))
     return Noise(decoder, shape, jnp.result_type(float)) if decoder else None

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ldpjax import checks
+from ldpjax.exact.lattice import lattice_within
 
 _SUM_ROUNDING = 64
 NEGLIGIBLE = 0.002
@@ -48,12 +49,12 @@ def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
     if not 2 <= len(starts) <= len(values) / 4:
         return _no_lattice(values, dtype)
     points = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
-    steps = np.rint(np.diff(points) / np.diff(points).min()).sum()
-    span = (points[-1] - points[0]) / steps
-    index = (values - points[0]) / span
-    if np.abs(index - np.rint(index)).max() > min(0.01, slack / span):
+    offset, span, _ = lattice_within(points, slack / 2)
+    if not span or np.abs((values - offset + span / 2) % span - span / 2).max() > min(
+        span / 100, slack
+    ):
         return _no_lattice(values, dtype)
-    return Lattice(float(points[0]), float(span), min(slack, span / 100))
+    return Lattice(offset, span, min(slack, span / 100))
 
 
 def thresholds_of(threshold: Any) -> NDArray[np.float64]:

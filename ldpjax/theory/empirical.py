@@ -17,8 +17,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ldpjax import checks
+from ldpjax.exact.lattice import find_lattice
 from ldpjax.theory import compression
 from ldpjax.theory.lmgf import Lmgf, as_float, check_span, is_traced
+
+_MOST_VALUES = 256
 
 
 def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
@@ -100,8 +103,19 @@ def _padded(values: np.ndarray) -> np.ndarray:
     return out
 
 
+def _coarse_span(scores: np.ndarray) -> float:
+    """A finer lattice, such as mere rounding, would hardly move a tail but make it a staircase."""
+    if np.unique(scores[:: scores.size // 4096 + 1]).size > _MOST_VALUES:
+        return 0.0
+    values = np.unique(scores).astype(np.float64)
+    if not np.isfinite(values).all():
+        return 0.0
+    span = find_lattice(values).span
+    return span if span > scores.std() / 10 else 0.0
+
+
 def empirical_lmgf(
-    scores: ArrayLike, log_weights: ArrayLike | None = None, span: ArrayLike = 0.0
+    scores: ArrayLike, log_weights: ArrayLike | None = None, span: ArrayLike | None = None
 ) -> Lmgf:
     """The LMGF of a sample, equation (48); differentiable in the scores and weights.
 
@@ -111,14 +125,14 @@ def empirical_lmgf(
     Args:
         scores: Shape (m,), finite.
         log_weights: Shape (m,). They are normalized here, and −∞ leaves a score out.
-        span: The lattice step, if the scores lie on a lattice.
+        span: The lattice step, or 0 for none. By default it is found from scores that are not
+            traced, if it is over a tenth of their standard deviation.
 
     Example:
         >>> import ldpjax as ldp
         >>> round(float(ldp.rate(ldp.empirical_lmgf([-1, 0, 1, 2]), 1.5)), 5)
         0.44615
     """
-    check_span(span)
     traced = is_traced(scores, log_weights)
     convert: Any = as_float if traced else np.asarray
     values = convert(scores)
@@ -127,6 +141,9 @@ def empirical_lmgf(
         raise ValueError(f"scores must have shape (m,) with m ≥ 1; got shape {values.shape}")
     if weights is not None:
         chex.assert_equal_shape([values, weights], exception_type=ValueError)
+    if span is None:
+        span = 0.0 if is_traced(scores) else _coarse_span(np.asarray(scores))
+    check_span(span)
     if traced:
         return _build(values, weights, values.size, span)
     if weights is not None and not np.isfinite(weights.max()):

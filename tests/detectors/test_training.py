@@ -217,3 +217,26 @@ def test_overfitting_before_the_first_check_still_gives_a_trained_detector():
     s0, s1 = (scores(fit.detector, rows[100:]) for rows in x)
     assert fit.history.kept_step > 0
     assert (s1.mean() - s0.mean()) / s0.std() > 0.5
+
+
+def test_training_is_taken_with_what_it_now_reads():
+    settings = {"sign": 1.0, "rate": 0.1}
+
+    class Gain(nnx.Module):
+        def __init__(self):
+            self.w = nnx.Param(jnp.zeros(()))
+
+        def __call__(self, x):
+            return settings["sign"] * self.w[...] * x.sum(-1)
+
+    def weight(optimizer=optax.sgd(lambda _: settings["rate"])):  # noqa: B008
+        h0, h1 = ldp.models.Normal(-1, 1), ldp.models.Normal(1, 1)
+        fit = ldp.train(jax.random.key(0), Gain(), h0, h1, steps=40, optimizer=optimizer)
+        return float(fit.detector.w[...])
+
+    first = weight()
+    settings["sign"] = -1.0
+    assert first > 0.5
+    assert weight() == pytest.approx(-first)
+    settings["rate"] = 0.0
+    assert weight() == 0

@@ -1,55 +1,19 @@
-"""What Arrow does for columns: reading Parquet, and turning text into numbers."""
+"""A column's cells in Arrow, as text and as numbers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from ldpjax.io.arrays import File, reading, unusable
-from ldpjax.io.table import CHUNK, MISSING, PLAIN, Column, Floats, Table
+from ldpjax.io.spelling import MISSING, PLAIN
 
 _SPACERS = " '’\xa0\u2009\u202f"
-
-
-def read_parquet(name: str, file: File) -> Table:
-    import pyarrow.parquet as pq
-
-    with reading(name, "Parquet"):
-        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    schema = parquet.schema_arrow
-
-    def column(position: int, field: pa.Field) -> Column:
-        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        # Asking for a name gives every column that has it.
-        namesake = schema.get_all_field_indices(field.name).index(position)
-
-        def cells(size: int) -> Iterator[pa.ChunkedArray]:
-            held = pa.chunked_array([], kind)
-            with reading(name, "Parquet"):
-                for batch in parquet.iter_batches(size, columns=[field.name], use_threads=False):
-                    held = pa.chunked_array([*held.chunks, batch[namesake].cast(kind)])
-                    if len(held) >= size:  # Batches can end early, at a row group's end.
-                        yield held[:size]
-                        held = held[size:]
-            if len(held):
-                yield held
-
-        def floats() -> Iterator[Floats]:
-            return (chunk.cast(pa.float64(), safe=False).to_numpy() for chunk in cells(CHUNK))
-
-        if pa.types.is_nested(kind):
-            return unusable(field.name, f"{name}: {field.name} is nested; save flat columns")
-        real = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
-        header = "index" if field.name.startswith("__index_") else field.name
-        numeric = any(test(kind) for test in real)
-        return Column(header, parquet.metadata.num_rows, cells, floats if numeric else None)
-
-    return Table(name, [column(*item) for item in enumerate(schema)])
 
 
 def cutter(whole: pa.ChunkedArray) -> Callable[[int], Iterator[pa.ChunkedArray]]:
@@ -57,10 +21,10 @@ def cutter(whole: pa.ChunkedArray) -> Callable[[int], Iterator[pa.ChunkedArray]]
     return lambda size: (whole[start : start + size] for start in range(0, len(whole), size))
 
 
-def gathered(column: Column) -> pa.ChunkedArray:
-    """The whole column."""
+def joined(chunks: Iterable[Any]) -> pa.ChunkedArray:
+    """A whole column, from its NumPy or Arrow chunks."""
     parts = []
-    for chunk in column.cells(CHUNK):
+    for chunk in chunks:
         if isinstance(chunk, np.ndarray):
             chunk = pa.chunked_array([chunk.astype(chunk.dtype.newbyteorder("="))])
         parts += chunk.chunks
@@ -73,12 +37,17 @@ def as_text(cells: Any) -> Any:
     return pc.utf8_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
 
 
-def parse(column: Column) -> Floats:
-    """Text as correctly rounded floats, with either decimal mark; NaN for a missing value."""
+def parse(
+    whole: pa.ChunkedArray, european: bool, place: Callable[[int], str], column: str
+) -> NDArray[np.float64]:
+    """Text as correctly rounded floats, with either decimal mark; NaN for a missing value.
+
+    ``european`` says that a decimal comma is customary. ``place`` and ``column`` are for messages.
+    """
 
     def refuse(wrong: pa.ChunkedArray, problem: str) -> None:
         if (row := pc.index(wrong, True).as_py()) >= 0:
-            raise ValueError(f"{column.place(row)}: {cells[row].as_py()[:60]!r} {problem}")
+            raise ValueError(f"{place(row)}: {cells[row].as_py()[:60]!r} {problem}")
 
     def has(pattern: str) -> pa.ChunkedArray:
         return pc.match_substring_regex(text, pattern)
@@ -89,8 +58,8 @@ def parse(column: Column) -> Floats:
         if doubtful and not (customary and pc.all(marked).as_py()):
             refuse(marked, "may have a decimal mark or a thousands mark; save plain numbers")
 
-    text = cells = as_text(gathered(column))
-    european, grouped = column.delimiter == ";", False
+    text = cells = as_text(whole)
+    grouped = False
     if not european:
         with suppress(pa.ArrowInvalid):
             return np.asarray(np.from_dlpack(text.cast(pa.float64()).combine_chunks()), float)
