@@ -79,8 +79,11 @@ def _tail(a: TwoClass) -> xr.Dataset:
     shares, shown = np.cumsum(counts[::-1])[::-1] / fit.samples, values > fit.level
     far = fit.quantile(-math.log(REACH * fit.samples), CONFIDENCE, 0)
     x = np.linspace(fit.level, max(far, fit.largest), 200)
-    ways = {"fit_log_p": 0, "fit_log_lower": -1, "fit_log_upper": 1}
-    curves = {name: ("score", fit.log_survival(x, CONFIDENCE, way)) for name, way in ways.items()}
+    best, lower, upper = (fit.log_survival(x, CONFIDENCE, way) for way in (0, -1, 1))
+    # The answers also allow for a subject or a stretch unlike any seen.
+    upper = np.maximum(upper, [a.h0.log_upper(1, at, 1, CONFIDENCE) for at in x])
+    parts = {"fit_log_p": best, "fit_log_lower": lower, "fit_log_upper": upper}
+    curves = {name: ("score", part) for name, part in parts.items()}
     return xr.Dataset(
         curves | {"seen_log_p": ("seen", np.log(shares[shown]))},
         {"score": a.sign * x, "seen": a.sign * values[shown]},
@@ -91,14 +94,19 @@ def _tail(a: TwoClass) -> xr.Dataset:
 def _levels(a: TwoClass, alpha: float) -> xr.Dataset:
     """One score's threshold from fits to more and more of the most extreme scores."""
     fit = _fit(a)
-    alpha = min(max(alpha, 1 / (REACH * fit.samples)), 1 / fit.samples)
+    lowest = 1.001 * math.exp(a.h0.log_upper(1, math.nextafter(math.inf, 0), 1, CONFIDENCE))
+    alpha = max(min(alpha, 1 / fit.samples), min(lowest, 0.01))
     exceedances = np.geomspace(min(20, fit.exceedances / 2), max(fit.exceedances, 20), 10)
     fits = [*map(fit.refitted, exceedances), fit]
     best, upper = (
         np.array([a.sign * one.quantile(math.log(alpha), CONFIDENCE, way) for one in fits])
         for way in (0, 1)
     )
-    used = {"used_best": best[-1], "used_upper": upper[-1], "used_exceedances": fit.exceedances}
+    used = {
+        "used_best": best[-1],
+        "used_upper": a.threshold(1, alpha),
+        "used_exceedances": fit.exceedances,
+    }
     variables = {"best": best[:-1], "upper": upper[:-1]}
     return dataset(("exceedances",), variables, {"exceedances": exceedances}, alpha=alpha, **used)
 

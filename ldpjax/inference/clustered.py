@@ -16,7 +16,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betainccinv, betaincinv
@@ -181,10 +181,25 @@ class Clustered(Caching):
         if self.fit is None:
             return max(counted, min(most, upper[0])), False
         # Where few clusters reach, the next might reach much further.
-        fitted = float(self.fit.log_survival(cut, confidence)) if cut > self.fit.level else 0.0
+        fitted = float(self.log_fitted(cut, confidence)) if cut > self.fit.level else 0.0
         most = min(most, last_supported)
         fitted = max(fitted, self._floor)
         return max(counted, min(fitted, most)), not share and fitted < most
+
+    @cached(4)
+    def _anchor(self, confidence: float) -> float:
+        """By how much the count's limit is under the fit's, at the last level with enough support."""
+        supported = np.flatnonzero(self._levels.support >= ENOUGH_CLUSTERS)
+        if self.fit is None or not supported.size:
+            return 0.0
+        cut = self._high.quantile(1 - self._levels.share[supported[0]])
+        fitted = float(self.fit.log_survival(cut, confidence))
+        return min(self._limits(confidence)[1][supported[0]] - fitted, 0.0) * (cut > self.fit.level)
+
+    def log_fitted(self, x: Any, confidence: float) -> Any:
+        """The fit's upper limit, which takes over from the count's without a step up."""
+        assert self.fit is not None
+        return self.fit.log_survival(x, confidence) + self._anchor(confidence)
 
     def assess(self, cut: float, confidence: float, shortage: Status) -> Verdict:
         """The verdict, with ``shortage`` as the status where too few clusters take part."""

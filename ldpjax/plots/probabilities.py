@@ -24,6 +24,14 @@ def _bounds(
         ax.plot(x, y, marker, color=colour, markerfacecolor="white", markersize=6, label=label)
 
 
+def _extrapolated(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
+    """Dot the bounds that rest on a fitted tail, with one entry in the legend for all of them."""
+    if np.isfinite(x + y).any():
+        ax.plot(x, y, ".", color=colour, markersize=2.5)
+        if "extrapolated" not in ax.get_legend_handles_labels()[1]:
+            ax.plot([], [], ".", color="0.4", markersize=2.5, label="extrapolated")
+
+
 def estimates(
     table: xr.Dataset,
     prefix: str,
@@ -42,7 +50,7 @@ def estimates(
     withheld = np.where(np.isnan(p) & (upper < 0), upper, np.nan)
     _bounds(ax, along, withheld, colour, "v", label and f"{label}, upper bound")
     fitted = np.where(table.get(f"{prefix}_extrapolated", False), np.fmin(p, upper), np.nan)
-    _bounds(ax, along, fitted, colour, "|", label and f"{label}, extrapolated")
+    _extrapolated(ax, along, fitted, colour)
     powers_of_ten(ax.yaxis)
     ax.set_xlabel(x, parse_math=False)
     return ax
@@ -64,7 +72,7 @@ def errors(curve: xr.Dataset, ax: Axes | None = None) -> Axes:
     elif curve.n.size > 1 and np.ptp(curve.threshold.values) == 0:
         ax.set_title(f"at a threshold of {curve.threshold.values[0]:.4g}", fontsize="medium")
     ax.set(xlabel="observations, n", ylabel="probability")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, fontsize="small")
     return ax
 
 
@@ -90,6 +98,10 @@ def det(table: xr.Dataset, ax: Axes | None = None) -> Axes:
                 ax, np.fmin(x, x_upper)[bounded], np.fmin(y, y_upper)[bounded], colour, marker, None
             )
             any_bounds |= bool(bounded.any())
+        fitted = row.get("false_alarm_extrapolated", False) | row.get("miss_extrapolated", False)
+        _extrapolated(
+            ax, np.where(fitted, np.fmin(x, x_upper), np.nan), np.fmin(y, y_upper), colour
+        )
     if any_bounds:
         ax.plot([], [], "v", color="0.4", markerfacecolor="white", label="upper bound")
     powers_of_ten(ax.xaxis)

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from scipy.special import ndtri, ndtri_exp
 
 from ldpjax.plots.style import COLOURS, axes, powers_of_ten, say_empty
@@ -43,7 +44,9 @@ def single_det(table: xr.Dataset, ax: Axes | None = None) -> Axes:
     )
     ax.fill(*band, color=COLOURS[2], alpha=0.2, linewidth=0)
     ax.plot(x, y, ".-", color=COLOURS[2], markersize=3, label="estimate")
-    ax.plot(x_upper, y_upper, ":", color=COLOURS[2], label="upper limits")
+    ax.plot(
+        x_upper, y_upper, ":", color=COLOURS[2], label="upper limits, extrapolated past the data"
+    )
     drawn = np.concatenate([x, y, x_upper, y_upper, x_lower, y_lower])
     if np.isnan(x_upper + y_upper).all():
         say_empty(ax, "too few scores for a curve")
@@ -98,10 +101,14 @@ def levels(table: xr.Dataset, ax: Axes | None = None) -> Axes:
     )
     # Limits from few scores can be far out, and would flatten the rest.
     shown = np.append(table.best, [used["used_best"], used["used_upper"]])
+    shown = shown[np.isfinite(shown)]
     margin = 0.6 * np.ptp(shown)
     if 0 < margin < np.inf:
         ax.set_ylim(shown.min() - margin, shown.max() + margin)
     label = f"threshold for α = {used['alpha']:.2g}"
     ax.set(xscale="log", xlabel="most extreme scores fitted", ylabel=label)
-    ax.legend(frameon=False, ncols=2)
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.legend(frameon=False, ncols=2, fontsize="small")
     return ax

@@ -6,6 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from ldpjax.results import LOG_10, format_probability
+
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Distinct with any kind of colour vision. H0 takes the first and H1 the second."""
 
@@ -22,10 +24,14 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
+def _power_of_ten(y: float, _: int) -> str:
+    return f"$10^{{{y:g}}}$" if y == round(y) != 0 else format_probability(y * LOG_10)
+
+
 def powers_of_ten(axis: Axis) -> None:
     """Label an axis of log₁₀ p with p. A log-scaled axis would lose whatever is below 1e-308."""
     axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 3, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(lambda y, _: f"$10^{{{y:g}}}$" if y else "1"))
+    axis.set_major_formatter(FuncFormatter(_power_of_ten))
 
 
 def say_empty(ax: Axes, message: str) -> None:

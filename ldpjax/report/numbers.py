@@ -18,14 +18,18 @@ def target(p: float) -> str:
 def threshold(found: Findings, value: float, n: int) -> str:
     """To a thousandth of T's spread, and rounded toward fewer false alarms.
 
-    Scores that crowd against ±1 spread no further than they lie from it.
+    Far from a class, its distance counts in place of its spread. Scores that crowd against ±1
+    spread no further than they lie from it.
     """
     if math.isnan(value):
         return "none"
     if value == found["fixed_threshold"]:
         return f"{value:.15g}"
-    spread = min(found[h]["std"] or math.inf for h in ("h0", "h1") if found[h]) / math.sqrt(n)
-    spread = min(spread, 10 * abs(abs(value) - 1) or math.inf)
+    spreads = [
+        max(own["std"] / math.sqrt(n), abs(value - own["mean"]) / 10) if own["std"] else math.inf
+        for own in filter(None, (found["h0"], found["h1"]))
+    ]
+    spread = min(*spreads, 10 * abs(abs(value) - 1) or math.inf)
     digits = (
         4 + math.floor(math.log10(max(abs(value) / spread, 1))) if math.isfinite(spread) else 10
     )

@@ -64,12 +64,15 @@ def _needs(found: Findings, answer: Findings) -> str:
     return f"{numbers.observations(n)}, with a mean of {_rule(found, answer['threshold'], n)}"
 
 
-def _refuted(answer: Findings) -> str:
-    """What the input's own windows say against an answer that takes their order as meaningless."""
+def _against_input(found: Findings, answer: Findings) -> str:
+    """What the input's own windows say against an answer, or that it has none so long."""
+    counts = answer.get("counted", {})
+    if any(answer["required_n"] > found[name]["count"] for name in counts):
+        return " That is more rows than a class of this input has, so no count can check it."
     return "".join(
         f" Consecutive {name.upper()} rows of this input do not behave so: {count['events']:,} of "
         f"{count['windows']:,} such windows err."
-        for name, count in answer.get("counted", {}).items()
+        for name, count in counts.items()
         if count["refutes"]
     )
 
@@ -139,7 +142,7 @@ def _answer(found: Findings) -> str:
         f"{'Take' if n == 1 else 'Combine'} {numbers.observations(n)} and decide H1 when "
         f"{_statistic(found, n)} is {_rule(found, found['threshold'], n)}: that keeps {targets}"
         f"{fitted}, each at {found['confidence']:.0%} confidence{_condition(found)}."
-        f"{_if_correlated(found)}{_refuted(found)}"
+        f"{_if_correlated(found)}{_against_input(found, found)}"
     )
 
 
@@ -197,7 +200,7 @@ def other_readings(found: Findings) -> list[str]:
     readings = []
     if "series" in found:
         hints = found["subject_hints"]
-        option = f"{' or '.join(hints)} looks like one" if hints else "--subject COL"
+        option = f"{hints[0]} looks like one" if hints else "--subject COL"
         readings.append(
             f"If they will share a subject, a document or a scene, name it ({option}). Errors then "
             "level off, often far above what the next two readings give."
@@ -212,7 +215,7 @@ def other_readings(found: Findings) -> list[str]:
             answer = f"the threshold for n = {n:,} is {numbers.threshold(found, at, n)}"
         clip = other.get("suggested_clip")
         clipped = f" Under that reading, {_clip_advice(found, clip)}" if clip else ""
-        readings.append(f"{condition}: {answer}.{_refuted(other)}{clipped}")
+        readings.append(f"{condition}: {answer}.{_against_input(found, other)}{clipped}")
     return readings
 
 

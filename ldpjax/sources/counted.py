@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import functools
 import math
 
 import numpy as np
@@ -39,12 +38,12 @@ class Counted(Sample):
         def log_upper(cut: float) -> float:
             return self.counted(1, cut, sign, confidence).upper
 
-        def log_beyond(fit: ParetoTail, x: Floats) -> Floats:
-            return np.minimum(fit.log_survival(x, confidence), log_upper(fit.largest))
+        def log_beyond(x: Floats) -> Floats:
+            return np.minimum(draws.log_fitted(x, confidence), log_upper(draws.points.values[-1]))
 
-        fit, points = self.fit(sign), self.draws(1, sign).points
-        beyond = functools.partial(log_beyond, fit) if fit else None
-        return ConvexBound(points, log_upper, beyond, self.ceiling(sign))
+        draws = self.draws(1, sign)
+        beyond = log_beyond if draws.fit else None
+        return ConvexBound(draws.points, log_upper, beyond, self.ceiling(sign))
 
     def under_any_dependence(
         self, n: int, threshold: float, sign: int, confidence: float
