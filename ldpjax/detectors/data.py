@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from ldpjax.detectors.rows import as_rows, check_rows, is_model, power_of_two
+from ldpjax.detectors.rows import as_rows, check_rows, is_model, power_of_two, repeated
+from ldpjax.devices import uncommitted
 from ldpjax.models.distributions import draw_of, pure_model
 
 FOLDS = 8
@@ -23,7 +24,7 @@ def _padded(values: NDArray[Any]) -> NDArray[Any]:
     """Small arrays grow to a power of two, so that a new size seldom means a new compilation."""
     if values.size > _SMALL:
         return values
-    return np.resize(values, (power_of_two(len(values)), *values.shape[1:]))
+    return repeated(values, power_of_two(len(values)))
 
 
 @jax.jit(static_argnums=2)
@@ -66,10 +67,10 @@ class Examples:
     def __init__(self, name: str, source: Any) -> None:
         self.name, self.count = name, math.inf
         if is_model(source):
-            self.pool = pure_model(source)
+            self.pool = uncommitted(pure_model(source))
             self.shape = draw_of(source).shape or (1,)
             return
-        self.rows = as_rows(name, source)
+        self.rows = np.asarray(as_rows(name, source))
         check_rows(name, self.rows)
         self.count, self.shape = len(self.rows), self.rows.shape[1:]
         self.pool = jnp.asarray(_padded(self.rows))

@@ -109,16 +109,31 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
             raise ValueError(f"the objective must give one number; got shape {jnp.shape(value)}")
         return value, rest
 
+    def offset(weight: jax.Array, first: jax.Array) -> Any:
+        """How far a weight is from the centre of its prior. Only matrices have one."""
+        return 0.0 if weight.ndim < 2 else weight - first if plan.cautious else weight
+
     def with_prior(gradient: jax.Array, weight: jax.Array, first: jax.Array) -> jax.Array:
-        pull = precision * (weight - first if plan.cautious else weight)
-        return gradient + pull.astype(gradient.dtype) if weight.ndim > 1 else gradient
+        return gradient + (precision * offset(weight, first)).astype(gradient.dtype)
+
+    def log_prior(params: Any) -> jax.Array:
+        pairs = zip(jax.tree.leaves(params), jax.tree.leaves(run.first_params), strict=True)
+        return -precision / 2 * sum(jnp.sum(offset(*pair) ** 2) for pair in pairs)
 
     def step(i: jax.Array, carry: Any) -> Any:
         params, rest, state, means = carry
         x = _rows(plan, splits, run.key, i)
-        (value, rest), gradients = jax.value_and_grad(loss, has_aux=True)(params, rest, x)
+        (value, new_rest), gradients = jax.value_and_grad(loss, has_aux=True)(params, rest, x)
         gradients = jax.tree.map(with_prior, gradients, params, run.first_params)
-        updates, state = plan.optimizer.update(gradients, state, params)
+        # A line search, such as that of L-BFGS, evaluates this batch's loss at other weights.
+        updates, state = optax.with_extra_args_support(plan.optimizer).update(
+            gradients,
+            state,
+            params,
+            value=value - log_prior(params),
+            grad=gradients,
+            value_fn=lambda other: loss(other, rest, x)[0] - log_prior(other),
+        )
         if plan.learning_rate is not None:
             rate = plan.learning_rate * (1 + jnp.cos(jnp.pi * i / plan.steps)) / 2
             updates = optax.tree.scale(rate, updates)
@@ -129,7 +144,7 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
             means,
             (params, value),
         )
-        return params, rest, state, means
+        return params, new_rest, state, means
 
     carry = run.params, run.rest, run.optimizer, (run.params, jnp.zeros((), float))
     params, rest, state, means = jax.lax.fori_loop(run.step, stop, step, carry)

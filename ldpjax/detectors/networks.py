@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
 
-from ldpjax import checks
+from ldpjax import checks, devices
 from ldpjax.models.distributions import as_shape
 
 
@@ -223,15 +223,27 @@ def _blocks(x: jax.Array, side: int) -> jax.Array:
     return split.swapaxes(2, 3).reshape(*grid, side**2, channels)
 
 
-def _neighbourhoods(x: jax.Array) -> jax.Array:
-    """(batch, h, w, c) → (batch, h, w, 9c): the 3×3 cells around each, with zeros outside.
+def _convolved(layer: nnx.Linear, x: jax.Array) -> jax.Array:
+    """A linear layer on the 3×3 cells around each, with zeros outside: (batch, h, w, c) → (..., d).
 
-    A linear layer on these is a convolution. XLA's own is ten times slower on a CPU when it is
-    differentiated in its weights inside a loop, as training does.
+    On an accelerator XLA's convolution, which ``nnx.Conv`` calls, scores faster and compiles
+    sooner. On a CPU its gradients are up to ten times slower than a product with the shifted cells.
     """
-    (_, height, width, _), padded = x.shape, jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    shifts = itertools.product(range(3), repeat=2)
-    return jnp.concatenate([padded[:, i : i + height, j : j + width] for i, j in shifts], axis=-1)
+    _, height, width, channels = x.shape
+    if devices.memory() is None:
+        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        shifts = itertools.product(range(3), repeat=2)
+        cells = [padded[:, i : i + height, j : j + width] for i, j in shifts]
+        return layer(jnp.concatenate(cells, axis=-1))
+    x, kernel, bias = layer.promote_dtype((x, layer.kernel[...], cast(Any, layer.bias)[...]))
+    return bias + jax.lax.conv_general_dilated(
+        x,
+        kernel.reshape(3, 3, channels, -1),
+        window_strides=(1, 1),
+        padding="SAME",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision=layer.precision,
+    )
 
 
 class CNN(nnx.Module):
@@ -266,7 +278,7 @@ class CNN(nnx.Module):
         maps = self.patches(_blocks(x.reshape(-1, *x.shape[-2:], 1), _PATCH)[..., 0])
         evidence = []
         for convolution in self.convolutions:
-            maps = jax.nn.relu(convolution(_neighbourhoods(maps)))
+            maps = jax.nn.relu(_convolved(convolution, maps))
             evidence.append(maps.sum((1, 2)) / 16)
             maps = _blocks(maps, 2).mean(-2)
         return self.readout(jnp.concatenate(evidence, -1)).reshape(x.shape[:-2])

@@ -5,8 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
+
+from ldpjax import devices
+
+_LARGE = 2**22
+"""The host checks fewer numbers than this sooner than code for their shape would compile."""
 
 
 def is_model(source: Any) -> bool:
@@ -14,16 +20,41 @@ def is_model(source: Any) -> bool:
     return hasattr(source, "sample") and not hasattr(source, "__array__")
 
 
-def as_rows(name: str, values: Any) -> NDArray[Any]:
-    """Observations along a first axis, without a copy. Shape (m,) is read as (m, 1)."""
+def _suits_accelerator(rows: Any) -> bool:
+    """Whether there is one, and it would hold these many numbers just as they are."""
+    exact = rows.dtype == jax.dtypes.canonicalize_dtype(rows.dtype) and rows.dtype.kind in "bf"
+    return exact and rows.size >= _LARGE and devices.memory() is not None
+
+
+def as_rows(name: str, values: Any) -> Any:
+    """Observations along a first axis, without a copy. Shape (m,) is read as (m, 1).
+
+    The result is a NumPy array, unless a large array is already on the accelerator.
+    """
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; leave those rows out")
-    rows = np.asarray(values)
+    stays = (
+        isinstance(values, jax.Array) and _suits_accelerator(values) and devices.is_usable(values)
+    )
+    rows = values if stays else np.asarray(values)
     if rows.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be an array of real numbers; got dtype {rows.dtype}")
     if rows.ndim == 0 or rows.size == 0:
         raise ValueError(f"{name} must hold one observation in each row; got shape {rows.shape}")
     return rows[:, None] if rows.ndim == 1 else rows
+
+
+@jax.jit
+def _all_finite(rows: jax.Array) -> jax.Array:
+    return jnp.isfinite(rows).all()
+
+
+def checked(name: str, rows: Any, first_row: int) -> Any:
+    """Rows that pass :func:`check_rows`, on the accelerator if they are quicker to check there."""
+    if _suits_accelerator(rows) and _all_finite(moved := jnp.asarray(rows)):
+        return moved
+    check_rows(name, rows := np.asarray(rows), first_row)
+    return rows
 
 
 def check_rows(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
@@ -48,6 +79,14 @@ def check_rows(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
                 f"{dtype} cannot hold the variation of a feature of {name}: "
                 "centre it, or set JAX_ENABLE_X64=1"
             )
+
+
+def repeated(rows: Any, length: int) -> Any:
+    """At most ``length`` rows, with the last repeated to fill that length."""
+    if len(rows) == length:
+        return rows
+    widths = [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+    return rows.__array_namespace__().pad(rows, widths, mode="edge")
 
 
 def power_of_two(count: int) -> int:

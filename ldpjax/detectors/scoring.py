@@ -12,44 +12,42 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ldpjax.detectors.rows import as_rows, check_rows, is_model, power_of_two
-from ldpjax.devices import shard
+from ldpjax import devices
+from ldpjax.detectors.rows import as_rows, checked, is_model, power_of_two, repeated
 from ldpjax.models.functions import Function, pure, score_one
 
-_BATCH_ROWS = 2**14
-_BATCH_VALUES = 2**19
-_BLOCK_VALUES = 2**24
-_BLOCK_ROWS = 2**20
+_CACHED_ROWS, _CACHED_VALUES = 2**14, 2**19
+"""The most in a batch on a CPU."""
+_BLOCK_ROWS, _BLOCK_VALUES = 2**20, 2**24
+"""The most that is read and checked at a time, which bounds the host's memory."""
 
 
-@jax.jit
-def score_batch(function: Any, rows: jax.Array) -> jax.Array:
-    """A pure function of one row, on each row of a batch."""
-    return jax.vmap(function)(shard(rows))
+def _rows_within(shape: tuple[int, ...], rows: int, values: int) -> int:
+    return min(rows, devices.power_of_two_below(values / math.prod(shape)))
 
 
-def _batch_rows(rows: NDArray[Any]) -> int:
-    """One of a few lengths, so that a new data set seldom means a new compilation."""
-    most = min(_BATCH_ROWS, power_of_two(max(1, _BATCH_VALUES // math.prod(rows.shape[1:]))))
-    return jax.local_device_count() * min(most, max(1024, power_of_two(len(rows))))
-
-
-def _apply(function: Any, rows: NDArray[Any]) -> NDArray[np.float64]:
-    size, pending = _batch_rows(rows), []
-    for start in range(0, len(rows), size):
-        batch = rows[start : start + size]
-        if len(batch) < size:
-            batch = np.resize(batch, (size, *rows.shape[1:]))
-        pending.append(score_batch(function, batch))
-    return np.concatenate(pending, dtype=np.float64)[: len(rows)]
-
-
-def _prepared(fn: Function, shape: tuple[int, ...], dtype: Any, as_floats: bool) -> Any:
+def _traced(fn: Function, shape: tuple[int, ...], dtype: Any, as_floats: bool) -> Any:
     """JAX cuts int64 to int32, whose products wrap. So prefer floats, unless ``fn`` needs ints."""
     if as_floats:
         with contextlib.suppress(TypeError, ValueError):
             return pure(fn, jax.ShapeDtypeStruct(shape, np.float32))
     return pure(fn, jax.ShapeDtypeStruct(shape, dtype))
+
+
+@devices.full_precision()
+def _prepared(fn: Function, shape: tuple[int, ...], dtype: Any, as_floats: bool) -> tuple[Any, int]:
+    """The pure function for such rows, and the most that one device takes at once."""
+    function = devices.uncommitted(_traced(fn, shape, dtype, as_floats))
+    cached = _rows_within(shape, _CACHED_ROWS, _CACHED_VALUES)
+    return function, devices.batch_size(function, jax.ShapeDtypeStruct(shape, dtype), cached)
+
+
+def _apply(function: Any, most: int, rows: Any) -> NDArray[np.float64]:
+    # One of a few lengths, so that a new data set seldom means a new compilation.
+    size, pending = len(devices.local()) * min(most, max(1024, power_of_two(len(rows)))), []
+    for start in range(0, len(rows), size):
+        pending.append(devices.each_row(function, repeated(rows[start : start + size], size)))
+    return np.concatenate(jax.device_get(pending), dtype=np.float64)[: len(rows)]
 
 
 def map_rows(fn: Function, x: Any, name: str) -> Iterator[NDArray[np.float64]]:
@@ -59,13 +57,13 @@ def map_rows(fn: Function, x: Any, name: str) -> Iterator[NDArray[np.float64]]:
     prepared, done = functools.cache(functools.partial(_prepared, fn)), 0
     for chunk in x if isinstance(x, Iterator) else [x]:
         rows = as_rows(name, chunk)
-        length = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // rows[0].size))
+        length = _rows_within(rows.shape[1:], _BLOCK_ROWS, _BLOCK_VALUES)
         for start in range(0, len(rows), length):
-            check_rows(name, block := rows[start : start + length], done)
+            block = checked(name, rows[start : start + length], done)
             dtype = jax.dtypes.canonicalize_dtype(block.dtype)
             narrowed = dtype.kind in "iu" and dtype != block.dtype
             as_floats = narrowed and bool(np.all(block.astype(np.float32) == block))
-            values = _apply(prepared(block.shape[1:], dtype, as_floats), block)
+            values = _apply(*prepared(block.shape[1:], dtype, as_floats), block)
             if not (finite := np.isfinite(values).reshape(len(block), -1).all(1)).all():
                 first = finite.argmin()
                 raise ValueError(

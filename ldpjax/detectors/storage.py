@@ -23,6 +23,8 @@ from ldpjax.detectors.networks import CNN, MLP, Mixture
 from ldpjax.models.functions import is_key
 
 FORMAT = 1
+_ADDED_TO_NUMPY = 2
+"""The ``isbuiltin`` of a dtype that another library registered."""
 
 _ARGUMENTS: dict[type, tuple[str, ...]] = {
     MLP: ("in_features", "hidden", "activation"),
@@ -55,9 +57,10 @@ def _is_stored(leaf: Any) -> bool:
 
 
 def _to_array(leaf: Any) -> np.ndarray:
-    # safetensors scrambles an array that is not in C order, and NumPy has no bfloat16.
+    # safetensors scrambles an array that is not in C order, and NumPy has no bfloat16, float8
+    # or int4. All of those fit in float32 exactly.
     array = np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf, order="C")
-    return array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
+    return array.astype(np.float32) if array.dtype.isbuiltin == _ADDED_TO_NUMPY else array
 
 
 def _from_array(array: np.ndarray, like: Any) -> Any:

@@ -87,6 +87,10 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
             "the detector shows no weights to train: pass an NNX module, or "
             "jax.tree_util.Partial(fn, params) for a function fn(params, x)"
         )
+    if coarse := {str(w.dtype) for w in jax.tree.leaves(params) if w.dtype.itemsize < 2}:
+        raise ValueError(
+            f"{min(coarse)} weights would round a gradient step away: train in float32 or bfloat16"
+        )
     return forward, params, rest, rebuild
 
 

@@ -27,6 +27,7 @@ from ldpjax.detectors import conditioning, loop, objectives, trainable
 from ldpjax.detectors.data import Examples, draw
 from ldpjax.detectors.networks import Mixture, named_classes
 from ldpjax.detectors.rows import is_model
+from ldpjax.devices import full_precision, uncommitted
 from ldpjax.models.distributions import pure_model
 from ldpjax.models.functions import is_key, pure
 
@@ -176,6 +177,7 @@ def _optimize_closely(
     return choose(early.reshape(key.shape), redone, kept), histories
 
 
+@full_precision()
 def _fit(
     key: jax.Array,
     detectors: list[Any],
@@ -185,6 +187,7 @@ def _fit(
     options: Options,
 ) -> list[Fit]:
     """Train each detector on its own random rows: ``sizes[run][class]`` of them."""
+    detectors = uncommitted(detectors)
     loss = _loss(detectors[0], objective)
     if len({examples.shape for examples in classes}) > 1:
         shapes = ", ".join(f"{examples.name} {examples.shape}" for examples in classes)
@@ -301,12 +304,12 @@ def train_many(
     _check_count(
         "the number of runs", count := seeds * (1 if sizes is None else len(sizes)), 1, MAX_RUNS
     )
-    rngs = nnx.Rngs(key)
+    rngs = nnx.Rngs(uncommitted(key))
     detectors = [build(nnx.Rngs(rngs())) for _ in range(count)]
     classes = []
     for name, source in named_classes(detectors[0], x0, x1).items():
         if sizes is not None and is_model(source):
-            source = draw(pure_model(source), rngs(), seeds * int(max(sizes)))
+            source = draw(uncommitted(pure_model(source)), rngs(), seeds * int(max(sizes)))
         classes.append(Examples(name, source))
     rows = [[size or c.count for c in classes] for size in ([0] if sizes is None else sizes)]
     return _fit(

@@ -17,6 +17,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ldpjax import checks
+from ldpjax.devices import full_precision
+from ldpjax.models import variates
 from ldpjax.models.functions import Function, as_child, call, pure
 from ldpjax.models.pytree import Pytree
 from ldpjax.theory.lmgf import is_traced
@@ -94,14 +96,14 @@ class Normal(LocationScale):
         (5, 3)
     """
 
-    standard = staticmethod(jax.random.normal)
+    standard = staticmethod(variates.normal)
     standard_log_prob = staticmethod(lambda z: -(z**2 + math.log(2 * math.pi)) / 2)
 
 
 class Laplace(LocationScale):
     """Independent elements with density exp(−|x − loc|/scale)/(2·scale)."""
 
-    standard = staticmethod(jax.random.laplace)
+    standard = staticmethod(variates.laplace)
     standard_log_prob = staticmethod(lambda z: -jnp.abs(z) - math.log(2))
 
 
@@ -139,12 +141,13 @@ class Simulator(Pytree):
         self.fn = as_child(fn)
         self.noise_shape = as_shape("noise_shape", noise_shape)
 
+    @full_precision()
     def __call__(self, noise: jax.Array) -> jax.Array:
         return call(self.fn, noise)
 
     def sample(self, key: jax.Array, sample_shape: Shape = ()) -> jax.Array:
         shape = as_shape("sample_shape", sample_shape)
-        noise = jax.random.normal(key, (math.prod(shape), *self.noise_shape))
+        noise = variates.normal(key, (math.prod(shape), *self.noise_shape), jnp.result_type(float))
         draws = jax.vmap(lambda z: self(z))(noise)
         return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), draws)
 
@@ -193,6 +196,7 @@ def draw_of(model: Model) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(draw.shape, draw.dtype)
 
 
+@full_precision()
 def pure_model(model: Model) -> Any:
     """A model as it is now, as a pytree to pass to ``jit``: what :func:`pure` is to a function."""
     if isinstance(model, IID):

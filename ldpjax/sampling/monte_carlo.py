@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ldpjax import checks
-from ldpjax.devices import shard
+from ldpjax.devices import full_precision, shard
 from ldpjax.models import Model, score_rows
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
 from ldpjax.sampling import ties
@@ -24,7 +24,11 @@ from ldpjax.sampling.target import Statistic, Target
 MAX_TRIALS = 10**15
 MAX_WIDTH = 2**24
 _CHUNKS_PER_CALL = 1024
+_TRIALS_PER_KEY = 2**30
+"""Few enough for 32-bit counts, and for the blocks of one stream."""
 _FEW_CUTS = 16
+_PILOT = 128
+"""The fewest draws from which to tell whether T lies on a lattice."""
 
 
 def _values(target: Target, stream: Stream, sizes: jax.Array | None) -> jax.Array:
@@ -36,29 +40,40 @@ def _values(target: Target, stream: Stream, sizes: jax.Array | None) -> jax.Arra
     return (jnp.cumsum(scores, axis=1)[:, sizes - 1] / sizes).T.astype(target.dtype)
 
 
-def _reached(values: jax.Array, cuts: jax.Array) -> jax.Array:
+def _reached(values: jax.Array, cuts: jax.Array, blocks: int) -> jax.Array:
     """How many values reach each of the rising cuts."""
     if len(cuts) <= _FEW_CUTS:
         return jnp.sum(values >= cuts[:, None], axis=1, dtype=jnp.int32)
     passed = jnp.where(jnp.isnan(values), 0, jnp.searchsorted(cuts, values, side="right"))
-    return jnp.cumsum(jnp.bincount(passed, length=len(cuts) + 1)[:0:-1])[::-1].astype(jnp.int32)
+    # Most values share a bin, at which a GPU's threads would queue. So neighbours count apart.
+    tables = max(1, min(blocks, len(values) // len(cuts)))
+    bins = passed * tables + jnp.arange(len(values)) % tables
+    counts = jnp.bincount(bins, length=(len(cuts) + 1) * tables).reshape(-1, tables).sum(axis=1)
+    return jnp.cumsum(counts[:0:-1])[::-1].astype(jnp.int32)
 
 
 @jax.jit
+@full_precision()
 def count(
     target: Target, stream: Stream, trials: Any, sizes: Any, cuts: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Over under 2³¹ trials: those that reach each cut, those that are NaN, and the last chunk."""
+    """Over under 2³¹ trials: those that reach each cut, and those that are NaN.
+
+    The first values of the last chunk come too, as a pilot sample.
+    """
+    pilot = min(max(_PILOT, target.block), target.chunk)
 
     def add(step: jax.Array, totals: Any) -> Any:
-        values = _values(target, stream.at(step), sizes)
+        values = _values(target, target.streams(stream, step, target.chunk), sizes)
         wanted = jnp.arange(target.chunk) < trials - step * target.chunk
-        reached = jax.vmap(_reached)(jnp.where(wanted, values, jnp.nan), cuts)
+        reached = jax.vmap(_reached, (0, 0, None))(
+            jnp.where(wanted, values, jnp.nan), cuts, target.chunk // target.block
+        )
         undefined = jnp.sum(jnp.isnan(values) & wanted, axis=1, dtype=jnp.int32)
-        return totals[0] + reached, totals[1] + undefined, values
+        return totals[0] + reached, totals[1] + undefined, values[:, :pilot]
 
     zeros = jnp.zeros(cuts.shape, jnp.int32)
-    start = zeros, zeros[:, 0], jnp.zeros((len(cuts), target.chunk), target.dtype)
+    start = zeros, zeros[:, 0], jnp.zeros((len(cuts), pilot), target.dtype)
     return jax.lax.fori_loop(0, (trials + target.chunk - 1) // target.chunk, add, start)
 
 
@@ -131,11 +146,12 @@ def monte_carlo_tail(
     longest = int(np.bincount(rows.ravel()).max())
     cuts = np.full((rows.max() + 1, 2 ** (longest - 1).bit_length()), np.inf, target.dtype)
 
-    def run(call: int, trials: int) -> list[NDArray[Any]]:
-        stream = Stream.of(*seed, call)
+    def run(done: int, trials: int) -> list[NDArray[Any]]:
+        index, within = divmod(done, _TRIALS_PER_KEY)
+        stream = Stream.of(*seed, index)._replace(block=np.uint32(within // target.block))
         return jax.device_get(count(target, stream, np.int32(trials), sizes, cuts.copy()))
 
-    pilot = np.hstack([run(call, 1)[2] for call in range(max(1, 128 // target.chunk))])
+    pilot = np.hstack([run(done, 1)[2] for done in range(0, _PILOT, target.chunk)])
     columns = np.zeros_like(rows)
     for row, values in enumerate(pilot):
         exact = ties.cuts_of(
@@ -145,9 +161,9 @@ def monte_carlo_tail(
         cuts[row, : len(distinct)] = _rounded_up(distinct, target.dtype)
 
     reached, undefined = np.zeros(cuts.shape, np.int64), np.zeros(len(cuts), np.int64)
-    per_call = _CHUNKS_PER_CALL * target.chunk
-    for call, done in enumerate(range(0, trials, per_call)):
-        counts = run(call, min(per_call, trials - done))
+    per_call = min(_CHUNKS_PER_CALL * target.chunk, _TRIALS_PER_KEY)
+    for done in range(0, trials, per_call):
+        counts = run(done, min(per_call, trials - done))
         reached += counts[0]
         undefined += counts[1]
     above, undefined = reached[rows, columns], undefined[rows]

@@ -22,6 +22,7 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 from scipy.special import ndtri
 
+from ldpjax.devices import full_precision
 from ldpjax.sampling.kernels import finite
 from ldpjax.sampling.noise import Seed, Stream, generator
 from ldpjax.sampling.spaces import Pixels
@@ -157,6 +158,7 @@ def _shifted(
 
 
 @jax.jit(static_argnums=4)
+@full_precision()
 def probe(
     target: Target,
     stream: Stream,

@@ -23,7 +23,7 @@ from ldpjax.sampling.noise import Seed, Stream
 from ldpjax.sampling.runs import MAX_ERROR, MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
 from ldpjax.sampling.splitting import Levels
 from ldpjax.sampling.sums import Sums
-from ldpjax.sampling.target import MAX_WIDTH, Target, check_width, on_cpu
+from ldpjax.sampling.target import MAX_WIDTH, Target, check_width
 from ldpjax.sampling.tilting import Tilts
 from ldpjax.sampling.witness import Witness
 
@@ -65,8 +65,7 @@ class Sampler:
         self.seed, self.sign = seed, checks.side(side)
         self.target = target = target.signed(self.sign)
         self.error = min(float(rel_error), MAX_ERROR)
-        usual = min(2e8, 6e9 / target.width) * (1 if on_cpu() else 16)
-        self.budget = usual if budget is None else float(budget)
+        self.budget = min(2e8, 6e9 / target.width) if budget is None else float(budget)
         self.sums = None
         if target.is_mean:
             one = target.one_observation()

@@ -22,6 +22,7 @@ import numpy as np
 from jax.scipy.special import log_ndtr
 from jax.tree_util import Partial
 
+from ldpjax.devices import uncommitted
 from ldpjax.models import IID, Bernoulli, Laplace, Model, Normal, Simulator, draw_of, pure_model
 from ldpjax.models.pytree import Pytree
 from ldpjax.sampling import quantiles
@@ -111,14 +112,16 @@ class Draws(Space):
         self.dtype = draw.dtype
 
     def draw(self, stream: Stream, count: int) -> jax.Array:
-        return self.model.sample(stream.keys(1)[0], (count, *self.copies)).reshape(count, self.size)
+        return self.model.sample(stream.first_key(), (count, *self.copies)).reshape(
+            count, self.size
+        )
 
 
 class Density(Space):
     """Any continuous density, mapped to the real line and whitened."""
 
     def __init__(self, model: Any) -> None:
-        self.model = pure_model(model)
+        self.model = uncommitted(pure_model(model))
         draws = _pilot(self.model, max(64, min(_PILOT_DRAWS, 2**22 // draw_of(model).size)))
         if not hasattr(model, "log_prob") or np.array_equal(draws, np.rint(draws)):
             raise ValueError(
@@ -150,7 +153,7 @@ class Density(Space):
         return self._bijection(self._free(z)) if self._bijection else self._free(z)
 
     def draw(self, stream: Stream, count: int) -> jax.Array:
-        x = self.model.sample(stream.keys(1)[0], (count * math.prod(self.copies),))
+        x = self.model.sample(stream.first_key(), (count * math.prod(self.copies),))
         free = self._bijection.inv(x) if self._bijection else x
         z = (free.reshape(len(x), -1) - self.center) / self.scale
         if self.mixing is not None:

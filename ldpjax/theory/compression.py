@@ -12,13 +12,17 @@ from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 
-from ldpjax.devices import per_device
+from ldpjax.devices import batch_size, whole
 from ldpjax.theory.gauss import two_point_rule
 
 BINS = 8192
 CHUNK = 2**15
-"""Scores are binned this many at a time: small enough to stay in cache, and to count in float32."""
+"""The scores that are added to one table at a time: few enough for a cache, and for float32 sums.
+
+An accelerator fills many such tables at once, which also keeps its threads from waiting on one bin.
+"""
 
 
 def _rung(distance: jax.Array) -> jax.Array:
@@ -33,7 +37,7 @@ def _distance(rung: jax.Array, dtype: jnp.dtype) -> jax.Array:
     return jax.lax.bitcast_convert_type(bits, dtype)
 
 
-def _nearest(scores: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+def _nearest(scores: jax.Array, low: jax.Array, high: jax.Array, tables: int) -> jax.Array:
     """The distance from each end to the nearest score that is not on it."""
 
     def closer(best: jax.Array, row: jax.Array) -> tuple[jax.Array, None]:
@@ -41,8 +45,22 @@ def _nearest(scores: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
         return jnp.minimum(best, jnp.where(gaps > 0, gaps, jnp.inf)), None
 
     # XLA's own reduction is several times slower here than folding rows that stay in cache.
-    rows = scores.reshape(-1, CHUNK // 8)
+    rows = scores.reshape(-1, tables * CHUNK // 8)
     return jax.lax.scan(closer, jnp.full((2, rows.shape[1]), jnp.inf, rows.dtype), rows)[0].min(1)
+
+
+def _terms(u: jax.Array) -> jax.Array:
+    """1, u, u² and u³, along a new last axis."""
+    power, u = jnp.arange(4), u[..., None]
+    return jnp.where(power % 2 == 1, u, 1.0) * jnp.where(power >= 2, u * u, 1.0)
+
+
+def _tables(size: int, dtype: jnp.dtype) -> int:
+    """How many chunks to bin at once, so that equal steps cover them with little padding."""
+    chunks = -(-size // CHUNK)
+    most = batch_size(Partial(_terms), jax.ShapeDtypeStruct((CHUNK,), dtype), 1)
+    steps = -(-chunks // most)
+    return -(-chunks // steps)
 
 
 def compress(
@@ -58,11 +76,12 @@ def compress(
 
     The result is differentiable in the scores. Empty bins have count 0.
     """
-    dtype, streams = scores.dtype, jax.local_device_count()
-    scores = jnp.pad(scores, (0, -scores.size % (streams * CHUNK)), constant_values=scores[-1])
+    scores = whole(scores)
+    dtype, tables = scores.dtype, _tables(scores.size, scores.dtype)
+    scores = jnp.pad(scores, (0, -scores.size % (tables * CHUNK)), constant_values=scores[-1])
     fixed, low, high = jax.lax.stop_gradient((scores, low, high))
     half = high / 2 - low / 2
-    first = _rung(jnp.minimum(_nearest(fixed, low, high), half))
+    first = _rung(jnp.minimum(_nearest(fixed, low, high, tables), half))
     rungs = _rung(half) - first
     step = (rungs // (BINS - 6)).sum() + 2
     lower_bins = rungs[0] // step + 2
@@ -83,26 +102,20 @@ def compress(
         depth = jnp.where(distance > 0, (climbed * per_rung).astype(jnp.int32) + 1, 0)
         where = jnp.where(lower, depth, BINS - 1 - depth)
         middle, width = frame(lower, depth)
-        u = ((x - middle) / width)[:, None]
-        power = jnp.arange(4)
-        terms = jnp.where(power % 2 == 1, u, 1.0) * jnp.where(power >= 2, u * u, 1.0)
-        where = jnp.where(real, where, BINS)
+        terms = _terms((x - middle) / width)
+        where = jnp.where(real, where + jnp.arange(x.size) // CHUNK * BINS, len(table))
         if dtype == jnp.float64:
             return table.at[where].add(terms, mode="drop")
         return table + jnp.zeros_like(table).at[where].add(terms, mode="drop")
 
-    chunks = scores.reshape(streams, -1, CHUNK)
-    starts = (jnp.arange(scores.size // CHUNK) * CHUNK).reshape(streams, -1)
+    def body(table: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        x, start = row
+        return add(table, x, start + jnp.arange(x.size) < count), None
 
-    def stream(chunks: jax.Array, starts: jax.Array) -> jax.Array:
-        def body(table: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            return add(table, row[0], row[1] + jnp.arange(CHUNK) < count), None
-
-        return jax.lax.scan(
-            jax.checkpoint(body, prevent_cse=False), jnp.zeros((BINS, 4), dtype), (chunks, starts)
-        )[0]
-
-    counts, *sums = per_device(stream, chunks, starts).sum(0).T
+    rows = scores.reshape(-1, tables * CHUNK), jnp.arange(0, scores.size, tables * CHUNK)
+    empty = jnp.zeros((tables * BINS, 4), dtype)
+    table = jax.lax.scan(jax.checkpoint(body, prevent_cse=False), empty, rows)[0]
+    counts, *sums = table.reshape(tables, BINS, 4).sum(0).T
     mean, second, third = (s / jnp.maximum(counts, 1) for s in sums)
     # A trace of variance keeps the rule smooth in bins of one score, and moves φ by (t·width)²√ε.
     variance = second - mean**2

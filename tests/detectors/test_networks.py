@@ -5,6 +5,7 @@ from flax import nnx
 from scipy import signal, special
 
 import ldpjax as ldp
+from ldpjax import devices
 from ldpjax.detectors import CNN, MLP, Mixture
 
 apply = jax.jit(lambda f, x: f(x))
@@ -32,6 +33,15 @@ def test_the_mixture_statistic_does_not_overflow():
     sums = thetas * x.sum() - 4000 * thetas**2 / 2
     exact = special.logsumexp(sums[2:], b=[0.25, 0.75]) - special.logsumexp(sums[:2], b=0.5)
     assert apply(net, x) == pytest.approx(exact / 4000, rel=1e-5)
+
+
+def test_accelerators_read_the_cnns_weights_as_a_cpu_does(monkeypatch):
+    net, images = CNN((2, 3, 4), rngs=nnx.Rngs(0)), np.random.default_rng(0).random((2, 12, 21))
+    net.convolutions[0].bias[...] += jax.numpy.arange(3.0)
+    monkeypatch.setattr(devices, "memory", lambda: None)
+    on_cpu = jax.jit(lambda: net(images))()
+    monkeypatch.setattr(devices, "memory", lambda: 2**30)
+    np.testing.assert_allclose(jax.jit(lambda: net(images))(), on_cpu, rtol=1e-5)
 
 
 def test_the_cnn_is_a_convolution():

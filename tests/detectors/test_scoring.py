@@ -6,33 +6,45 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import ldpjax as ldp
-from ldpjax.detectors import CNN, scores, scoring
+from ldpjax import devices
+from ldpjax.detectors import rows, scores
 
 SCRIPT = """
 import sys, jax, numpy as np, ldpjax as ldp
-from ldpjax.detectors import scoring
+from ldpjax import devices
 assert jax.device_count() == 4
 x = np.load(sys.argv[1])
 net = jax.tree_util.Partial(lambda w, row: row @ w, np.ones(2, np.float32))
 fit = ldp.train(jax.random.key(0), net, x - 1, x + 1, steps=20)
-assert len(scoring.score_batch(fit.detector, x[:8]).sharding.device_set) == 4
+assert len(devices.each_row(fit.detector, x[:8]).sharding.device_set) == 4
 np.save(sys.argv[1], ldp.detectors.scores(fit.detector, x))
 """
 
 
 def test_any_number_of_rows_in_bounded_batches(monkeypatch, tmp_path):
-    lengths, score_batch = set(), scoring.score_batch
+    monkeypatch.setattr(devices, "memory", lambda: None)
+    lengths, each_row = set(), devices.each_row
     monkeypatch.setattr(
-        scoring, "score_batch", lambda f, rows: lengths.add(len(rows)) or score_batch(f, rows)
+        devices, "each_row", lambda f, rows: lengths.add(len(rows)) or each_row(f, rows)
     )
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2**20 + 3, 2))
     x[:] = np.random.default_rng(0).integers(0, 100, x.shape)
     for data in (x, iter(np.array_split(x, [5, 70_000]))):
         np.testing.assert_array_equal(scores(lambda row: row[0] * row[1], data), x.prod(1))
     assert lengths == {1024, 16384}
+
+
+def test_a_large_array_is_checked_and_scored_on_the_accelerator(monkeypatch):
+    monkeypatch.setattr(devices, "memory", lambda: 2**28)
+    x = np.random.default_rng(0).integers(0, 100, (5000, 1000)).astype(np.float32)
+    assert isinstance(rows.as_rows("x", jnp.asarray(x)), jax.Array)
+    for data in (x, jnp.asarray(x)):
+        np.testing.assert_array_equal(scores(jnp.sum, data), x.sum(1))
+    x[4321, 5] = np.nan
+    with pytest.raises(ValueError, match="row 4321 holds nan"):
+        scores(lambda row: row[0], jnp.asarray(x))
 
 
 def test_a_changed_network_is_scored_as_it_now_is(own):
@@ -62,16 +74,6 @@ def test_four_devices_agree_with_one(tmp_path):
     net = jax.tree_util.Partial(lambda w, row: row @ w, np.ones(2, np.float32))
     fit = ldp.train(jax.random.key(0), net, x - 1, x + 1, steps=20)
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), scores(fit.detector, x), atol=1e-4)
-
-
-def test_scoring_lowers_for_accelerators():
-    def score(images):
-        return scoring.score_batch(ldp.models.pure(CNN(rngs=nnx.Rngs(0))), images)
-
-    images = jax.ShapeDtypeStruct((8, 64, 64), jnp.float32)
-    exported = jax.export.export(jax.jit(score), platforms=("cuda", "tpu"))(images)
-    assert exported.out_avals[0].shape == (8,)
-    assert "callback" not in exported.mlir_module()
 
 
 @pytest.mark.parametrize(

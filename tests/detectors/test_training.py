@@ -217,3 +217,21 @@ def test_overfitting_before_the_first_check_still_gives_a_trained_detector():
     s0, s1 = (scores(fit.detector, rows[100:]) for rows in x)
     assert fit.history.kept_step > 0
     assert (s1.mean() - s0.mean()) / s0.std() > 0.5
+
+
+def test_an_optimizer_with_a_line_search_finds_the_llr():
+    x = np.random.default_rng(0).normal(size=(20_000, 1))
+    options = {"optimizer": optax.lbfgs(), "batch_size": 4096, "steps": 60}
+    fit = ldp.train(KEY, MLP(1, (), rngs=nnx.Rngs(0)), x, x + 1, **options)
+    np.testing.assert_allclose(fit.detector(np.array([-0.5, 1.5])), [-1, 1], atol=0.1)
+
+
+def test_float8_weights_score_and_save_but_are_not_trained(tmp_path):
+    weights, x = jnp.array([1.5, -2], jnp.float8_e4m3fn), np.eye(2)
+    net = Partial(lambda w, row: row @ w.astype(row.dtype), weights)
+    ldp.save(net, tmp_path / "net.safetensors")
+    loaded = ldp.load(tmp_path / "net.safetensors", like=net)
+    assert loaded.args[0].dtype == weights.dtype
+    np.testing.assert_array_equal(ldp.detectors.scores(loaded, x), [1.5, -2])
+    with pytest.raises(ValueError, match="float8_e4m3fn weights"):
+        ldp.train(KEY, net, x, x + 1)

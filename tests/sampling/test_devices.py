@@ -8,12 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ldpjax.models import Bernoulli, Laplace
+import ldpjax as ldp
+from ldpjax import devices
+from ldpjax.models import Bernoulli, Laplace, Normal
 from ldpjax.sampling import chains, detours, kernels, monte_carlo, probes
 from ldpjax.sampling import target as targets
 from ldpjax.sampling.noise import Stream
 from ldpjax.sampling.weights import Weight
 
+CUTS = np.append(np.arange(-20, 20), np.arange(130, 170))
 PROGRAM = """
 import jax, jax.numpy as jnp, ldpjax as ldp
 from ldpjax.sampling import chains, kernels, noise, target
@@ -40,6 +43,21 @@ def test_four_devices_agree_with_one():
     assert four[2] == pytest.approx(-15.065, abs=0.25)
 
 
+@pytest.mark.parametrize("model", [Normal(0.0, 1.0, 300), Bernoulli(np.full(300, 0.5))])
+def test_a_devices_memory_changes_its_batches_and_nothing_else(model, monkeypatch):
+    def seen(memory):
+        monkeypatch.setattr(devices, "memory", lambda: memory)
+        target = targets.Target(jnp.max if isinstance(model, Normal) else jnp.sum, model)
+        values = kernels.draw(target, Stream.of(0), target.batch, False).value
+        count = ldp.monte_carlo_tail(jax.random.key(0), jnp.sum, model, CUTS, trials=40_000)
+        return target.chunk, np.asarray(values), count.log_upper
+
+    chunks, values, counts = zip(seen(None), seen(2**23), seen(2**28), strict=True)
+    assert chunks[0] < chunks[1] < len(values[0]) < chunks[2]
+    np.testing.assert_allclose(values[1:], [values[0]] * 2, rtol=1e-5)
+    np.testing.assert_allclose(counts[1:], [counts[0]] * 2, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("model", "gradients"),
     [
@@ -49,8 +67,8 @@ def test_four_devices_agree_with_one():
     ],
 )
 def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypatch):
-    monkeypatch.setattr(targets, "on_cpu", lambda: False)
-    target, stream = targets.Target(lambda x: jnp.tanh(x).mean(), model), Stream.of(0)
+    monkeypatch.setattr(devices, "memory", lambda: 2**36)
+    target, stream = targets.Target(lambda x: jnp.tanh(x) @ np.arange(6.0), model), Stream.of(0)
     ones = np.ones(4, np.float32)
     stage = chains.Stage(Weight(*ones), *ones[:2], *np.ones(2, np.int32), np.True_)
 
@@ -68,6 +86,7 @@ def test_hot_paths_lower_for_accelerators_in_float32(model, gradients, monkeypat
 
     exported = jax.export.export(jax.jit(everything), platforms=("cuda", "tpu"))()
     text = exported.mlir_module()
+    assert "DEFAULT" not in text  # The precision of a matrix product.
     assert "stablehlo.while" in text
     assert "f64" not in text
     assert "callback" not in text

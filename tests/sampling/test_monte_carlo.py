@@ -71,6 +71,7 @@ def test_counts_do_not_overflow_at_1e12_trials(monkeypatch):
         ({"side": "both"}, "side"),
         ({"threshold": math.nan}, "NaN"),
         ({"statistic": jnp.square}, "one real number"),
+        ({"statistic": lambda x: x[0].astype(jnp.float8_e4m3fn)}, "too coarse"),
         ({"model": 3}, "sample"),
         ({"model": Normal(0, 1, 10**8)}, "one draw"),
         ({"n": 2}, "MeanOf"),

@@ -31,13 +31,11 @@ def test_float32_normals_reach_past_nine_sigma(monkeypatch):
     assert float(z[0, 0]) == pytest.approx(stats.norm.isf(2.0**-65), rel=1e-5)
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 1e-6), (np.float64, 1e-11)])
-def test_normal_quantiles_are_right_to_rounding(dtype, error):
-    p = np.append(np.geomspace(2.0**-64, 1, 2000), np.linspace(0.001, 1, 2000)).astype(dtype)
-    with jax.enable_x64(True):
-        found = np.asarray(jax.jit(noise._magnitude)(p))
-    assert found.dtype == dtype
-    assert found == pytest.approx(stats.norm.isf(p.astype(float) / 2), rel=error, abs=1e-15)
+def test_blocks_give_the_same_numbers_together_as_in_turn():
+    stream = Stream.of(1)
+    together = stream.at(jnp.arange(3), 4).words(6, 5)
+    in_turn = [stream.at(block, 4).words(2, 5) for block in range(3)]
+    np.testing.assert_array_equal(together, np.concatenate(in_turn, axis=1))
 
 
 def test_keys_of_both_styles_are_taken_and_nothing_else():
