@@ -155,13 +155,19 @@ def memory(quick: bool) -> Row:
     return Row("Peak host memory of Monte Carlo", ours, "", f"{large / small:.2f}× the memory")
 
 
-def cnn(quick: bool) -> Iterator[Row]:
+def trained_cnn(size: int) -> Any:
+    """A detector of targets whose pixels are lit with probability 0.3, in clutter of 0.1."""
     from flax import nnx
 
-    key, size, p0, p1 = jax.random.key(0), 64, 0.1, 0.3
-    clutter, targets = ldp.models.clutter(size, p0), ldp.models.RandomTargets(size, p0, p1)
-    net = ldp.train(key, ldp.detectors.CNN(rngs=nnx.Rngs(0)), clutter, targets, steps=400).detector
-    scene = ldp.models.scene(ldp.models.disc(size, 400), p0, p1)
+    classes = ldp.models.clutter(size, 0.1), ldp.models.RandomTargets(size, 0.1, 0.3)
+    net = ldp.detectors.CNN(rngs=nnx.Rngs(0))
+    return ldp.train(jax.random.key(0), net, *classes, steps=400).detector
+
+
+def cnn(quick: bool) -> Iterator[Row]:
+    key, size = jax.random.key(0), 64
+    net, clutter = trained_cnn(size), ldp.models.clutter(size, 0.1)
+    scene = ldp.models.scene(ldp.models.disc(size, 400), 0.1, 0.3)
     for name, model, side in (("miss", scene, "lower"), ("false alarm", clutter, "upper")):
         cold, rare = seconds(
             lambda m=model, s=side: ldp.tilted_threshold(key, net, m, 1e-9, s, 0.2)

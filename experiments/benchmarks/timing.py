@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -40,13 +41,24 @@ def timed(fn: Callable[[], Any], repeats: int = 5) -> Timing:
     return Timing(cold, statistics.median(seconds(fn)[0] for _ in range(repeats)), value)
 
 
-def main(*benchmarks: Callable[[bool], Iterable[Row]]) -> None:
-    """Run benchmarks from the command line, and print a Markdown table."""
+def is_quick() -> bool:
+    """Read the command line, and say what the figures will be measured on."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--quick", action="store_true", help="fewer repeats and smaller inputs")
     quick = parser.parse_args().quick
-    print(f"jax {jax.__version__} on {jax.device_count()} × {jax.devices()[0].device_kind}\n")
-    print("| Task | ldpjax | Peer | Result |\n| --- | --- | --- | --- |")
-    for benchmark in benchmarks:
-        for row in benchmark(quick):
-            print(f"| {' | '.join(row)} |", flush=True)
+    print(f"jax {jax.__version__} on {jax.device_count()} × {jax.devices()[0].device_kind}")
+    return quick
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print Markdown, each row as soon as it is measured."""
+    print()
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def main(*benchmarks: Callable[[bool], Iterable[Row]]) -> None:
+    """Run benchmarks from the command line, and print one table."""
+    quick = is_quick()
+    rows = (row for benchmark in benchmarks for row in benchmark(quick))
+    print_table(("Task", "ldpjax", "Peer", "Result"), rows)
