@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Tree = TypeVar("Tree")
 
@@ -92,7 +92,7 @@ def is_usable(array: jax.Array) -> bool:
     if isinstance(array, jax.core.Tracer) or not array.committed:
         return True
     if jax.sharding.get_abstract_mesh().empty:
-        return isinstance(array.sharding, SingleDeviceSharding) and [*array.devices()] == local()
+        return not isinstance(array.sharding, NamedSharding) and local() == [array.device]
     mesh = jax.sharding.get_mesh()
     return getattr(array.sharding, "mesh", None) == mesh and not mesh.explicit_axes
 

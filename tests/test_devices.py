@@ -142,7 +142,7 @@ with jax.set_mesh(mesh) if mesh else contextlib.nullcontext():
     tail = ldp.tilted_tail(key, ldp.MeanOf(net), ldp.models.IID(model, 25), 2.0)
     assert abs(tail.log_p - stats.norm.logsf(5)) < 0.5
     trained = ldp.train(key, net, x - 0.5, model, steps=400).detector
-    assert abs(trained(np.ones(4)) - 4) < 0.5  # The LLR is the sum of the features.
+    assert abs(trained(2 * w) - 4) < 0.5  # The LLR is the sum of the features.
     for m in (100, len(x)):
         value = jax.jit(lambda s: ldp.empirical_lmgf(s)(1.0))(jax.device_put(x[:m, 0], place))
         assert abs(value - special.logsumexp(x[:m, 0], b=1 / m)) < 1e-5

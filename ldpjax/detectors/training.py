@@ -216,6 +216,7 @@ def _fit(
     for stage, own in stages:
         plan = _plan(forward, stage, classes, capacities.max(), own)
         weights, histories = _optimize_closely(plan, splits, keys, weights, options.progress)
+    weights = uncommitted(weights)  # So that the detectors take rows from any one device.
     each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
     return [
         Fit(conditioning.unscaled(rebuild(*kept), entry), history)
