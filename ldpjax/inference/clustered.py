@@ -188,7 +188,7 @@ class Clustered(Caching):
 
     @cached(4)
     def _anchor(self, confidence: float) -> float:
-        """By how much the count's limit is under the fit's, at the last level with enough support."""
+        """How far the count's limit is under the fit's, at the last level with enough support."""
         supported = np.flatnonzero(self._levels.support >= ENOUGH_CLUSTERS)
         if self.fit is None or not supported.size:
             return 0.0
