@@ -42,7 +42,7 @@ class RequiredN(NamedTuple):
 
 def _scale(source: Source, n: int) -> tuple[float, float]:
     mean, std = source.bulk(n)
-    return mean, std or 1e-6 * (abs(mean) or 1.0)
+    return mean, std or 1e-3 * (abs(mean) or 1.0)
 
 
 def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) -> float:

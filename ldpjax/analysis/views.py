@@ -94,7 +94,7 @@ def _tail(a: TwoClass) -> xr.Dataset:
 def _levels(a: TwoClass, alpha: float) -> xr.Dataset:
     """One score's threshold from fits to more and more of the most extreme scores."""
     fit = _fit(a)
-    lowest = 1.001 * math.exp(a.h0.log_upper(1, math.nextafter(math.inf, 0), 1, CONFIDENCE))
+    lowest = 1.001 * math.exp(a.h0.log_upper(1, math.inf, 1, CONFIDENCE))
     alpha = max(min(alpha, 1 / fit.samples), min(lowest, 0.01))
     exceedances = np.geomspace(min(20, fit.exceedances / 2), max(fit.exceedances, 20), 10)
     fits = [*map(fit.refitted, exceedances), fit]

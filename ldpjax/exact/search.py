@@ -18,6 +18,7 @@ def first_nonnegative(
     step: float,
     *,
     xtol: float,
+    rtol: float = 0.0,
     ftol: float = 0.0,
     bounds: tuple[float, float] = (-math.inf, math.inf),
     whole: bool = False,
@@ -33,6 +34,7 @@ def first_nonnegative(
         start: The first point tried.
         step: The first step away from it; later steps grow until the sign changes.
         xtol: Stop when the crossing is known this closely.
+        rtol: Or to this share of its distance from the start.
         ftol: Or when a value lies between 0 and this.
         bounds: Where to look.
         whole: Try whole numbers only.
@@ -47,13 +49,24 @@ def first_nonnegative(
             seen[x] = f(x)
         return 0.0 if 0 <= seen[x] < ftol else seen[x] - ftol / 2 or math.ulp(0.0)
 
-    here = min(max(start, bounds[0]), bounds[1])
+    def bracket() -> tuple[float, float]:
+        high = min((x for x, value in seen.items() if value >= 0), default=math.nan)
+        return max((x for x in seen if x < high), default=high), high
+
+    here = start = min(max(start, bounds[0]), bounds[1])
     for expansion in range(_EXPANSIONS):
         if gap(here) == 0:
             break
         there = min(max(here - math.copysign(step, gap(here)), bounds[0]), bounds[1])
         if (gap(here) > 0) != (gap(there) > 0):
-            brentq(gap, here, there, xtol=xtol, maxiter=200, disp=False)
+            # A jump at one of these points would otherwise be found only by many bisections.
+            for point in crowded:
+                for x in (point, point + _just_past(point)):
+                    if min(here, there) < x < max(here, there):
+                        here, there = (x, there) if (gap(x) > 0) == (gap(here) > 0) else (here, x)
+            brentq(
+                gap, here, there, xtol=max(xtol, rtol * abs(here - start)), maxiter=200, disp=False
+            )
             break
         if there in bounds:
             break
@@ -62,22 +75,25 @@ def first_nonnegative(
         aimed = 1.3 * abs(gap(there)) / gain if gain > 0 and expansion < 2 else 4.0
         here, step = there, max(min(aimed, 4.0) * step, xtol, whole)
 
-    def bracket() -> tuple[float, float]:
-        high = min((x for x, value in seen.items() if value >= 0), default=math.nan)
-        return max((x for x in seen if x < high), default=high), high
-
     low, high = bracket()
     for point in crowded:
-        while high - low > 1e-3 * min(abs(low - point), abs(high - point)) and gap(high):
+        finest = _just_past(point)
+        while high - low > max(1e-3 * min(abs(low - point), abs(high - point)), finest) and gap(
+            high
+        ):
             # Halve the logarithm of the distance, which reaches any scale in a few steps.
-            near, far = sorted(max(abs(x - point), math.ulp(point), 1e-300) for x in (low, high))
+            near, far = sorted(max(abs(x - point), finest) for x in (low, high))
             middle = point + math.copysign(math.sqrt(near) * math.sqrt(far), low + high - 2 * point)
-            middle = point if low < point < high else middle
             if not low < middle < high:
                 break
             gap(middle)
             low, high = bracket()
     return high
+
+
+def _just_past(point: float) -> float:
+    """A step from the point that is more than any allowance for ties."""
+    return max(16 * math.ulp(point), 1e-300)
 
 
 def normal_margin(log_p: float, log_target: float) -> float:
@@ -96,6 +112,7 @@ def invert_tail(
     std: float,
     lattice: tuple[float, float] = (0.0, 0.0),
     crowded: Sequence[float] = (),
+    precision: float = 4e-4,
 ) -> float:
     """The lowest threshold at which a falling tail is at most the target, or NaN.
 
@@ -109,6 +126,7 @@ def invert_tail(
         lattice: The offset and span of its values. The answer then lies halfway between two of
             them, where rounding cannot change a decision.
         crowded: Values that the statistic may crowd against.
+        precision: How far under the target the tail may be, in normal deviates.
     """
     offset, span = lattice
     whole = span > 1e-4 * std
@@ -123,4 +141,6 @@ def invert_tail(
     step = min(max(1.2 * abs(margin(first)), 0.02), 2.0) * std / unit
     if whole:
         return origin + unit * first_nonnegative(margin, first, max(step, 1), xtol=0.5, whole=True)
-    return first_nonnegative(margin, first, step, xtol=1e-4 * std, ftol=4e-4, crowded=crowded)
+    return first_nonnegative(
+        margin, first, step, xtol=precision * std / 4, rtol=1e-5, ftol=precision, crowded=crowded
+    )

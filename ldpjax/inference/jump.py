@@ -36,7 +36,7 @@ def log_jump(
     )
     reach = np.maximum(np.minimum(np.maximum(typical, 0) + 3 * spread, headroom), 1e-100)
     steps = np.linspace(0, 1, cells)
-    near = reach * (np.minimum(scale / reach, 1) / 32) ** steps
+    near = reach * (np.clip(scale / reach, 1e-100, 1) / 32) ** steps
     far = typical + spread * (11 * steps - 8)
     edges = np.sort(np.clip(np.concatenate([0 * reach, near, far], 1), 0, reach))
     last = np.minimum(reach + 10 * spread, headroom)

@@ -22,6 +22,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from ldpjax.devices import full_precision
 from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.pytree import Pytree
 from ldpjax.tracing import is_key as is_key
@@ -51,6 +52,7 @@ class _Module(Pytree):
         self.graph, self.state = nnx.split(_frozen(module))
         self.reads = structure_fingerprint((self.graph, self.state))
 
+    @full_precision()
     def __call__(self, *args: Any) -> Any:
         from flax import nnx
 
@@ -120,6 +122,7 @@ class _Opaque(Pytree):
     def __init__(self, fn: Function) -> None:
         self.token, self.fn = object(), fn
 
+    @full_precision()
     def __call__(self, *args: Any) -> Any:
         return _frozen(self.fn)(*args)
 
@@ -129,9 +132,11 @@ class _Traced(Pytree):
 
     static = ("program",)
 
+    @full_precision()
     def __init__(self, fn: Function, examples: tuple[Any, ...]) -> None:
         self.program, self.constants = trace(_frozen(fn), *examples)
 
+    @full_precision()
     def __call__(self, *args: Any) -> Any:
         return self.program.run(self.constants, *args)
 
@@ -178,6 +183,7 @@ def as_child(fn: Function) -> Function:
     return Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
+@full_precision()
 def call(fn: Function, *args: Any) -> Any:
     """Call a function with dropout and batch statistics frozen."""
     return _frozen(fn)(*args)

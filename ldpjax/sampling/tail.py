@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ldpjax import checks
+from ldpjax.exact.search import invert_tail
 from ldpjax.models import Model
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 from ldpjax.sampling import ties
@@ -93,17 +95,28 @@ def tilted_threshold(
     goal = math.log(checks.level("alpha", alpha))
     level = CONFIDENCE if confidence is None else checks.level("confidence", confidence)
     sampler = Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget)
-    offset, span = sampler.lattice[:2]
-    for reach in (1.0, 4.0):
-        candidates = sampler.guess(goal + np.linspace(reach, -reach, 201))
-        if span:
-            index = np.add.outer(np.rint((candidates - offset) / span), [-1, 0, 1])
-            candidates = sampler.sign * np.unique(sampler.sign * (offset + span * index))
-        tails = sampler.tail(candidates, level)
-        holds = tails.ok & ((tails.log_p if confidence is None else tails.log_upper) <= goal)
-        if holds.any() and (not holds[0] or reach > 1):
-            best = int(holds.argmax())
-            return TiltedThreshold(float(candidates[best]), tails[best])
-    last = tails[-1]
+    sign, (offset, span) = sampler.sign, sampler.lattice[:2]
+    # The search goes no further than the sampler can reach, with a little to spare.
+    near, start, far = sign * sampler.guess(goal + np.array([1.0, 0.0, -4.0]))
+
+    @functools.cache
+    def tail(threshold: float) -> Estimate:
+        return sampler.tail(np.array(threshold), level)
+
+    def threshold_of(cut: float) -> float:
+        """On a lattice, the value of T next above the cut."""
+        threshold = sign * min(cut, far + 2 * span)
+        return offset + span * math.ceil((threshold - offset) / span - 1e-6) if span else threshold
+
+    def log_tail(cut: float) -> float:
+        found = tail(threshold_of(cut))
+        return float(found.log_plugin if confidence is None and found.ok else found.log_upper)
+
+    # The tail falls by a factor e in about 1/z standard deviations, at z of them.
+    std = (start - near) * math.sqrt(-2 * goal) or abs(start) or 1.0
+    cut = invert_tail(log_tail, goal, start, std, (sign * offset, span), precision=0.01)
+    last = tail(threshold_of(far if math.isnan(cut) else cut))
+    if last.ok and not math.isnan(cut):
+        return TiltedThreshold(float(threshold_of(cut)), last)
     status = Status.NO_THRESHOLD if last.status in (Status.OK, Status.NO_EVENTS) else last.status
     return TiltedThreshold(math.nan, Estimate.of(math.nan, -math.inf, 0.0, status, last.method))

@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import cloudpickle
 import jax
 import numpy as np
 
@@ -54,6 +55,15 @@ class ModelSource(Source):
         self.effort, self.sizes = effort, sizes
         self.reference = sizes[-1] if sizes else _REFERENCE_N
         self._x64, self._device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Users' functions are often lambdas, which only cloudpickle can store."""
+        state = super().__getstate__()
+        functions = cloudpickle.dumps({name: state.pop(name) for name in ("statistic", "model")})
+        return state | {"functions": functions, "_device": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(cloudpickle.loads(state.pop("functions")), **state)
 
     @contextlib.contextmanager
     def _as_written(self) -> Iterator[None]:

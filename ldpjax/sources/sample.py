@@ -108,7 +108,7 @@ class Sample(Source):
 
     def crowded(self) -> tuple[float, ...]:
         low, high = self.summary.points.values[[0, -1]]
-        return float(high), float(low), *NATURAL_ENDS
+        return float(high), float(low), *NATURAL_ENDS, *filter(math.isfinite, self.bounds)
 
     def histogram(self) -> Points:
         return self.summary.points

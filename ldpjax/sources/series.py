@@ -148,7 +148,9 @@ class Series(Unknown):
         windows, joins = self._samples(plan.n), self._joins(plan, sign, CONFIDENCE)
         beyond = np.cumsum(counts[::-1]) * windows / counts.sum()
         chances = []
-        for i in np.unique(np.searchsorted(beyond, [0, 2, 8]).clip(max=values.size - 1)):
+        for i in np.unique(
+            np.searchsorted(beyond, [0, 2, 8, windows / 30, windows / 4]).clip(max=values.size - 1)
+        ):
             cut = values[-1 - i] - 1e-6 * self.single_bulk[1] - self.lattice(plan.n).span / 2
             chance = math.exp(
                 joins.apply(self._tail_of(plan, sign).log_plugin(plan.blocks, cut), 0)

@@ -22,6 +22,7 @@ from ldpjax.theory import compression
 from ldpjax.theory.lmgf import Lmgf, as_float, check_span, is_traced
 
 _MOST_VALUES = 256
+_LARGE = 2**22
 
 
 def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
@@ -103,11 +104,11 @@ def _padded(values: np.ndarray) -> np.ndarray:
     return out
 
 
-def _coarse_span(scores: np.ndarray) -> float:
+def _coarse_span(scores: Any) -> float:
     """A finer lattice, such as mere rounding, would hardly move a tail but make it a staircase."""
-    if np.unique(scores[:: scores.size // 4096 + 1]).size > _MOST_VALUES:
+    if np.unique(np.asarray(scores[:: scores.size // 4096 + 1])).size > _MOST_VALUES:
         return 0.0
-    values = np.unique(scores).astype(np.float64)
+    values = np.unique(scores := np.asarray(scores)).astype(np.float64)
     if not np.isfinite(values).all():
         return 0.0
     span = find_lattice(values).span
@@ -134,7 +135,9 @@ def empirical_lmgf(
         0.44615
     """
     traced = is_traced(scores, log_weights)
-    convert: Any = as_float if traced else np.asarray
+    # Padding spares a compilation, but would bring a large array back from its device.
+    stays = traced or (isinstance(scores, jax.Array) and scores.size > _LARGE)
+    convert: Any = as_float if stays else np.asarray
     values = convert(scores)
     weights = None if log_weights is None else convert(log_weights)
     if values.ndim != 1 or values.size == 0:
@@ -142,13 +145,14 @@ def empirical_lmgf(
     if weights is not None:
         chex.assert_equal_shape([values, weights], exception_type=ValueError)
     if span is None:
-        span = 0.0 if is_traced(scores) else _coarse_span(np.asarray(scores))
+        span = 0.0 if is_traced(scores) else _coarse_span(np.asarray(scores) if traced else values)
     check_span(span)
     if traced:
         return _build(values, weights, values.size, span)
     if weights is not None and not np.isfinite(weights.max()):
         raise ValueError("log_weights must be finite or −∞, and not all −∞")
-    lmgf = _build(_padded(values), None if weights is None else _padded(weights), values.size, span)
+    pad: Any = as_float if stays else _padded
+    lmgf = _build(pad(values), None if weights is None else pad(weights), values.size, span)
     if not is_traced(lmgf.center) and not np.isfinite(lmgf.center):
         raise ValueError(f"scores must be finite; {np.sum(~np.isfinite(values))} are not")
     return _without_empty_bins(lmgf)

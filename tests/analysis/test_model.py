@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -118,3 +119,8 @@ def test_draws_too_large_for_chains_are_a_status():
 def test_a_model_in_place_of_a_function_is_refused():
     with pytest.raises(ValueError, match="function from n"):
         ldp.analyze_model(KEY, lambda x, n: x.mean(), Normal(0, 1), Normal(1, 1))
+
+
+def test_it_pickles(a):
+    copy = pickle.loads(pickle.dumps(a))
+    assert copy.false_alarm(25, 0.4).log_p == a.false_alarm(25, 0.4).log_p

@@ -49,7 +49,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(a, tmp_path):
     assert f"Combine {grouped.required_n(1e-3, 1e-3).n} observations" in page
     assert "<script" not in page
     assert page.count("&lt;script&gt;") == 2
-    assert re.findall(r'src="(.{5})', page) == ["data:"] * 7
+    assert re.findall(r'src="(.{5})', page) == ["data:"] * 10
     assert "treated as independent" in page
     assert [path.name for path in tmp_path.iterdir()] == ["r.html"]
 

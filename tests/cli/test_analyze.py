@@ -124,15 +124,39 @@ def test_bad_input_gets_one_message(run, command, cause):
         "Democrat_Won",
     ],
 )
-def test_every_real_set_gets_a_required_n(data, run, command):
+def test_every_real_set_gets_a_required_n_under_some_reading(data, run, command):
     code, out, _ = run(command.format(data.resolve()) + " --json --n 500")
     found = strict(out)
     assert code == 0
-    assert found["required_n"] >= 2
+    assert (found["required_n"] is None) == found["dependent"]
+    assert found.get("independent", found)["required_n"] >= 2
     if "--group" in command:
         systems = [row for row in found["groups"]["rows"] if row["hypothesis"] == "H0"]
         assert len(systems) == 13
         assert max(systems, key=lambda row: row["mean"])["worst"]
+
+
+def test_speakers(data, run):
+    folder = data.resolve() / "asvspoof"
+    command = f"{folder}/verification.txt --score 3 --labels {folder}/trials.txt --label 4 "
+    command += "--h1 target --h0 nontarget"
+    found = strict(run(f"{command} --subject key:1 --json")[1])
+    assert found["subjects"] == {"h0": 48, "h1": 48}
+    assert found["required_n"] is None
+    assert (
+        found["equal_error"]["log10_lower"]
+        < math.log10(0.0246)
+        < found["equal_error"]["log10_upper"]
+    )
+    assert "--subject key:1 looks like one" in " ".join(run(command)[1].split())
+
+
+def test_h0_alone(run):
+    code, out, _ = run("h0.txt --alpha 1e-6 --n 1 --json --csv curve.csv")
+    (row,) = strict(out)["curve"]
+    assert code == 0
+    assert stats.norm.isf(1e-6) < row["threshold"] < 7
+    assert row["false_alarm"]["extrapolated"]
 
 
 def test_scores_need_no_heavy_library(run):

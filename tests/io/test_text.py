@@ -20,7 +20,7 @@ SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "latin-1": CLEAN.replace("u1", "é").encode("latin-1"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "decimal commas": EUROPEAN,
     "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
     "spaces and decimal commas": EUROPEAN.replace(";", " "),
@@ -138,7 +138,7 @@ def test_every_digit_survives(save):
         ("", "holds no rows"),
         ("id,score\n", "holds no rows"),
         (b"\x80\x04\x95\x00\x00", "is not text"),
-        (gzip.compress(b"0.5\n" * 99)[:-9], "cannot be read as a gzip"),
+        (gzip.compress(b"0.5\n" * 99, mtime=0)[:-9], "cannot be read as a gzip"),
     ],
 )
 def test_doubt_is_refused(save, text, message):

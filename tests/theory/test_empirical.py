@@ -106,3 +106,11 @@ def test_a_new_sample_size_compiles_nothing(caplog):
 def test_bad_input(arguments):
     with pytest.raises(ValueError, match=r"scores|shapes|log_weights|span"):
         ldp.empirical_lmgf(*arguments)
+
+
+def test_concrete_scores_show_their_lattice(x64):
+    scores = np.repeat([1.0, 0.0], [100, 900])
+    found = ldp.log_tail(ldp.empirical_lmgf(scores), 0.5, 50)
+    assert found == pytest.approx(np.log(1.015e-12), abs=0.01)
+    assert ldp.empirical_lmgf(scores, span=0).span == 0
+    assert ldp.empirical_lmgf(np.linspace(0, 1, 1000).round(3)).span == 0
