@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ldpjax import checks
 from ldpjax.analysis import findings, floor
 from ldpjax.analysis.core import Analysis
 from ldpjax.analysis.inputs import rows_of
-from ldpjax.analysis.readings import DEPENDENCES, Rows
+from ldpjax.analysis.readings import DEPENDENCES, Reading, Rows
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.exact.points import Points
 from ldpjax.inference.summary import Summary
@@ -27,6 +28,7 @@ from ldpjax.sources.sample import UNBOUNDED, Range
 _ROUNDING = 1e-3
 """How far outside [0, 1] a stored probability may have been rounded."""
 
+_THREADED_ROWS = 2**18
 _SMALL_SCALE = 12
 """Scores with no more distinct values than this, as from 0 to 10, are taken to show their range."""
 
@@ -93,9 +95,9 @@ def check_direction(mean0: float, mean1: float, lower_is_h1: bool) -> None:
 
 def _shown_range(classes: Sequence[Rows], settings: _Settings) -> Range:
     """The ends of a small scale that only the class which does not err there reaches."""
-    parts = [rows.summary.points for rows in classes]
-    if len(parts) < 2 or max(points.values.size for points in parts) > _SMALL_SCALE:
+    if len(classes) < 2 or np.unique(classes[0].summary.rows[:100]).size > _SMALL_SCALE:
         return UNBOUNDED
+    parts = [rows.summary.points for rows in classes]
     parts = [Points.of(settings.prepared(values), counts) for values, counts in parts]
     both = Points.of(*(np.concatenate(column) for column in zip(*parts, strict=True)))
     span, ends = find_lattice(both.values).span, []
@@ -124,9 +126,13 @@ class ScoreAnalysis(Analysis):
         bounds = (-high, -low) if lower_is_h1 else (low, high)
         self._bounds = bounds if self.clip else _shown_range(classes, settings)
         prepare = settings.prepared if any(settings[1:]) else None
-        self.readings = [
-            rows.read(f"H{k}", dependence, prepare, self._bounds) for k, rows in enumerate(classes)
-        ]
+
+        def read(k: int) -> Reading:
+            return classes[k].read(f"H{k}", dependence, prepare, self._bounds)
+
+        with ThreadPoolExecutor(2) as pool:  # Testing many rows for dependence is all in NumPy.
+            large = classes[0].summary.count > _THREADED_ROWS
+            self.readings = list((pool.map if large else map)(read, range(len(classes))))
         h0, *h1 = (reading.source for reading in self.readings)
         super().__init__(h0, h1[0] if h1 else None, lower_is_h1=lower_is_h1)
         self.notes = tuple(self._assumptions())

@@ -80,16 +80,17 @@ class Points(NamedTuple):
         cuts = np.searchsorted(ranks, total * shares)
         heavy = counts[cuts] >= total * shares * (1 - shares) / (2 * fineness)
         even = np.searchsorted(values, np.linspace(values[0], values[-1], 2 * fineness))
-        starts = np.unique(np.concatenate([[0, 1], cuts, cuts[heavy] + 1, even]))
-        starts = starts[starts < values.size]
+        begins = np.zeros(values.size + 1, bool)
+        begins[np.concatenate([[0, 1], cuts, cuts[heavy] + 1, even])] = True
+        starts = np.flatnonzero(begins[:-1])
         sizes = np.diff(starts, append=values.size)
         nodes, masses = gauss_nodes(values, counts, starts)
-        crowded = sizes > 2
-        intact = np.repeat(~crowded, sizes)
-        return Points.of(
-            np.concatenate([values[intact], *nodes[:, crowded]]),
-            np.concatenate([counts[intact], *masses[:, crowded]]),
-        )
+        # Bins of one or two values stay exactly as they are.
+        intact = np.flatnonzero(sizes <= 2)
+        own = starts[intact] + np.array([0 * intact, sizes[intact] - 1])
+        nodes[:, intact], masses[:, intact] = values[own], counts[own]
+        masses[1, sizes == 1] = 0
+        return Points.of_sorted(nodes.T.ravel(), masses.T.ravel())
 
     def oriented(self, sign: int) -> Points:
         """The points with the tail of that sign on top."""
@@ -101,14 +102,18 @@ def gauss_nodes(values: Floats, counts: Floats, starts: NDArray[np.intp]) -> tup
     sizes = np.diff(starts, append=values.size)
     low, high = values[starts], values[starts + sizes - 1]
     width = high - low
-    u = (values - np.repeat(low, sizes)) / np.repeat(np.where(width > 0, width, 1.0), sizes)
-    sums, terms = [], counts
-    for _ in range(4):
+    u = np.repeat(low, sizes)
+    np.subtract(values, u, out=u)
+    u /= np.repeat(np.where(width > 0, width, 1.0), sizes)
+    sums, terms = [np.add.reduceat(counts, starts)], counts.copy()
+    for _ in range(3):
+        terms *= u
         sums.append(np.add.reduceat(terms, starts))
-        terms = terms * u
     mass = sums[0]
     mean, second, third = (s / mass for s in sums[1:])
     left, right, share = two_point_rule(
         mean, np.maximum(second - mean**2, 1e-15), third - 3 * mean * second + 2 * mean**3
     )
-    return low + width * np.clip([left, right], 0, 1), mass * np.array([1 - share, share])
+    return np.minimum(low + width * np.clip([left, right], 0, 1), high), mass * np.array(
+        [1 - share, share]
+    )

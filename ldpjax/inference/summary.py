@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +19,7 @@ LEADING_ROWS = 2**23
 
 LARGEST_SCORE = 1e150
 _CHUNK = 2**20
+_THREADS = min(os.cpu_count() or 1, 4)
 _FINENESS = 4096
 _PART_COST = 64
 """The memory of one more part, in points."""
@@ -59,28 +63,14 @@ class Summary:
     def add(self, scores: ArrayLike, name: str = "scores") -> Summary:
         """Append rows, and return this summary. If they are refused, it stays as it was."""
         array, added = as_scores(scores, name), Summary()
-        for start in range(0, array.size, _CHUNK):
-            chunk = array[start : start + _CHUNK].astype(np.float64)
-            points = Points.of(chunk)
-            if not np.all(np.abs(points.values[[0, -1]]) <= LARGEST_SCORE):
-                bad = np.flatnonzero(
-                    ~(np.isfinite(array) & (np.abs(array) <= np.float64(LARGEST_SCORE)))
-                )
-                raise ValueError(
-                    f"{name} must be finite, and at most {LARGEST_SCORE:g} in size, but "
-                    f"{bad.size:,} "
-                    f"of {array.size:,} are not; the first is {array[bad[0]]} at index {bad[0]}"
-                )
-            piece = Summary()
-            piece.count, piece._parts, piece._rows = (
-                chunk.size,
-                [points.thinned(_FINENESS)],
-                [chunk],
-            )
-            piece._rises = bool(np.any(chunk[1:] > chunk[:-1]))
-            piece._falls = bool(np.any(chunk[1:] < chunk[:-1]))
-            piece._last = chunk[-1]
-            added._extend(piece)
+        chunks = [array[start : start + _CHUNK] for start in range(0, array.size, _CHUNK)]
+        # NumPy lets other threads run while it sorts. A few chunks at a time bound the memory.
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for first in range(0, len(chunks), _THREADS):
+                for piece in (pool.map if chunks[1:] else map)(_piece, chunks[first:][:_THREADS]):
+                    if piece is None:
+                        _refuse(array, name)
+                    added._extend(piece)
         self._extend(added)
         return self
 
@@ -151,3 +141,24 @@ class Summary:
 
     def __repr__(self) -> str:
         return f"Summary({self.count:,} scores)"
+
+
+def _piece(scores: np.ndarray) -> Summary | None:
+    """The summary of one chunk, or None if a score is not finite or too large."""
+    chunk, piece = scores.astype(np.float64), Summary()
+    points = Points.of(chunk)
+    if not np.all(np.abs(points.values[[0, -1]]) <= LARGEST_SCORE):
+        return None
+    piece.count, piece._parts, piece._rows = chunk.size, [points.thinned(_FINENESS)], [chunk]
+    piece._rises = bool(np.any(chunk[1:] > chunk[:-1]))
+    piece._falls = bool(np.any(chunk[1:] < chunk[:-1]))
+    piece._last = chunk[-1]
+    return piece
+
+
+def _refuse(scores: np.ndarray, name: str) -> NoReturn:
+    bad = np.flatnonzero(~(np.isfinite(scores) & (np.abs(scores) <= np.float64(LARGEST_SCORE))))
+    raise ValueError(
+        f"{name} must be finite, and at most {LARGEST_SCORE:g} in size, but {bad.size:,} of "
+        f"{scores.size:,} are not; the first is {scores[bad[0]]} at index {bad[0]}"
+    )

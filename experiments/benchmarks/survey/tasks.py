@@ -97,7 +97,14 @@ for name, ask in {
     TASKS[name] = Task(partial(_of_scores, ask, "skewed"), FEWER_SCORES, "scores")
 for kind in ("heavy", "lattice", "series"):
     TASKS[f"summary, {kind}"] = Task(
-        partial(_of_scores, lambda a: a.summary(), kind), FEWER_SCORES, "scores"
+        partial(
+            _of_scores,
+            lambda a: a.summary(),
+            kind,
+            dependence="series" if kind == "series" else "auto",
+        ),
+        FEWER_SCORES,
+        "scores",
     )
 TASKS |= {
     "required_n, certified": Task(
