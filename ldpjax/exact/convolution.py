@@ -68,7 +68,7 @@ def tilt_to(x: Floats, weights: Floats, mean: float, precision: float = 1e-4) ->
         raised = weights * np.exp(math.exp(log_t) * (x - x[-1]))
         return float(raised @ offsets / raised.sum())
 
-    start = min(-excess / max(weights @ (offsets - excess) ** 2, 1e-300), 20 / offsets[-1])
+    start = min(-excess / (weights @ (offsets - excess) ** 2 + 1e-300), 20 / offsets[-1])
     log_t = first_nonnegative(gap, math.log(start), 0.5, xtol=precision, bounds=(-600, 600))
     return tilt_by(x, weights, math.exp(log_t))
 
