@@ -44,6 +44,7 @@ class Status(enum.IntEnum):
     NO_EXPONENT = 15
     TOO_FEW_SUBJECTS = 16
     CONTRADICTED = 17
+    NO_LISTED_SIZE = 18
 
     @property
     def reason(self) -> str:
@@ -87,6 +88,7 @@ _EXPLANATIONS = {
         "consecutive rows of the input err more often",
         "name the subjects or groups, or declare a series",
     ),
+    Status.NO_LISTED_SIZE: ("no listed size is enough", "add larger values of n"),
 }
 _BY_VALUE = np.array(list(Status), dtype=object)
 

@@ -153,7 +153,8 @@ class TwoClass(OneClass):
             return Status.NOT_SEPARATED
         if math.isnan(at := self.threshold(n, alpha)):
             return self.why_no_threshold(n, alpha)
-        return self.miss(n, at).status or self.false_alarm(n, at).status or Status.NOT_SEPARATED
+        otherwise = Status.NO_LISTED_SIZE if self.sizes else Status.NOT_SEPARATED
+        return self.miss(n, at).status or self.false_alarm(n, at).status or otherwise
 
     def least_limit(self, n: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
         """The lowest log upper limit that both errors can have at once, and its threshold."""

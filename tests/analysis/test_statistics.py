@@ -17,6 +17,7 @@ def test_errors_at_the_sampled_n_only():
     assert a.miss(64, -0.5).status is Status.BEYOND_DATA
     assert a.required_n(0.05, 0.05).n == 64
     assert math.isnan(a.required_n(1e-6, 1e-6).n)
+    assert a.required_n(0.01, 0.01).status is Status.NO_LISTED_SIZE
     assert a.chernoff_information() == pytest.approx(0.5**2 / 8, rel=0.02)
     assert ldp.rate(a.lmgf0, 0.125) == pytest.approx(0.125**2 / 2, rel=0.01)
     with pytest.raises(ValueError, match=r"\[4, 16, 64\]"):
