@@ -132,6 +132,9 @@ def study(rng: np.random.Generator, quick: bool) -> list[Claim]:
         print_table(title, rows, by)
     many = rows[rows.subjects == 2000]
     common = many[(many.p > 1e-2) & (many.law != "none")]
+    print_table(
+        "Effects, 2,000 subjects, at 1e-6", many[many.p == 1e-6][["law", "holds", "distance"]]
+    )
     light = many[(many.p == 1e-6) & many.law.isin(LIGHT[1:])]
     ratios = required(rng, 1 if quick else 10)
     each = (lambda rows, name, _=min: figures(rows)[name]) if quick else by_law

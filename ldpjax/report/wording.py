@@ -105,13 +105,13 @@ def _false_alarms_alone(found: Findings) -> str:
     fitted = " by an extrapolated tail" if error.extrapolated else ""
     return (
         f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
-        f"confidence{condition}."
+        f"confidence{condition}.{_if_correlated(found, n)}"
     )
 
 
-def _if_correlated(found: Findings) -> str:
+def _if_correlated(found: Findings, n: int) -> str:
     """Equal correlation ρ among n scores multiplies their mean's variance by 1 + (n − 1)ρ."""
-    n, readings = found["required_n"], found.get("reading", {})
+    readings = found.get("reading", {})
     widening = math.sqrt(1 + (n - 1) * _CORRELATION)
     errors = [
         f"{error} to about {numbers.percent(log_ndtr(deviate / widening), digits=2)}"
@@ -142,7 +142,7 @@ def _answer(found: Findings) -> str:
         f"{'Take' if n == 1 else 'Combine'} {numbers.observations(n)} and decide H1 when "
         f"{_statistic(found, n)} is {_rule(found, found['threshold'], n)}: that keeps {targets}"
         f"{fitted}, each at {found['confidence']:.0%} confidence{_condition(found)}."
-        f"{_if_correlated(found)}{_against_input(found, found)}"
+        f"{_if_correlated(found, n)}{_against_input(found, found)}"
     )
 
 
