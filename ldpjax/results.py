@@ -45,6 +45,7 @@ class Status(enum.IntEnum):
     TOO_FEW_SUBJECTS = 16
     CONTRADICTED = 17
     NO_LISTED_SIZE = 18
+    SHORT_SUBJECTS = 19
 
     @property
     def reason(self) -> str:
@@ -89,6 +90,7 @@ _EXPLANATIONS = {
         "name the subjects or groups, or declare a series",
     ),
     Status.NO_LISTED_SIZE: ("no listed size is enough", "add larger values of n"),
+    Status.SHORT_SUBJECTS: ("too few rows a subject", "record more rows of each, or lower n"),
 }
 _BY_VALUE = np.array(list(Status), dtype=object)
 

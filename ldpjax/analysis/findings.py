@@ -63,15 +63,16 @@ def curve(a: TwoClass, n: ArrayLike, alpha: float, threshold: float | None) -> l
 
 def answer(a: TwoClass, required: RequiredN, alpha: float, beta: float) -> Findings:
     """A required n, with how many of the input's own windows err under it."""
-    counts, fitted = {}, False
+    counts, errors = {}, {}
     if required.status == Status.OK:
         n, at = int(required.n), a.sign * required.threshold
-        for (name, _, source, sign), level in zip(a.hypotheses, (alpha, beta), strict=True):
-            fitted |= bool(source.tail(n, at, sign, CONFIDENCE).extrapolated)
+        for (name, error, source, sign), level in zip(a.hypotheses, (alpha, beta), strict=True):
+            errors[error] = source.tail(n, at, sign, CONFIDENCE)
             if count := source.count(n, at, sign, math.log(level)):
                 counts[name.lower()] = count._asdict()
     found = dict(zip(("required_n", "threshold", "status"), required, strict=True))
-    return found | {"extrapolated": fitted, "counted": counts}
+    fitted = any(error.extrapolated for error in errors.values())
+    return found | errors | {"extrapolated": fitted, "counted": counts}
 
 
 def _scores_needed(a: TwoClass, row: Findings, alpha: float, beta: float) -> Findings:

@@ -153,6 +153,8 @@ class TwoClass(OneClass):
             return Status.NOT_SEPARATED
         if math.isnan(at := self.threshold(n, alpha)):
             return self.why_no_threshold(n, alpha)
+        if self.false_alarm(n, at).log_upper == -math.inf:  # Only never deciding H1 holds α.
+            return self.h0.shortage
         otherwise = Status.NO_LISTED_SIZE if self.sizes else Status.NOT_SEPARATED
         return self.miss(n, at).status or self.false_alarm(n, at).status or otherwise
 

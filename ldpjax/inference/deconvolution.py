@@ -21,7 +21,7 @@ _WORTH_A_COMPONENT = chdtri(3, 0.01) / 2
 NOISE_SHARES = np.array([6, 1]) / 7
 """With these, the noise's kurtosis is near that of a gamma law at the skewness of a mean of ten."""
 
-_MOST_SKEWNESS = 1.5
+_MOST_SKEWNESS = 1.0
 
 
 def noise_parts(variance: Floats, skewness: Floats) -> tuple[Floats, Floats]:

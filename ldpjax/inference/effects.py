@@ -6,6 +6,11 @@ effects' law, and its mean is moved toward that component's centre just so far a
 of n rows. The moved means are draws of T if the law is right. They are the observed means at n = L,
 and a subject that lies far out stays there. A mean that is mostly noise says little of its effect,
 so its draw is partly a fresh one from its component.
+
+Two things can spoil that. Effects may differ with length, and each range of lengths then gets a law
+of its own. And the noise in a mean of few skewed, heavy or discrete scores is far from normal, and
+would pass for effects. Such subjects are drawn from the law of the longer ones. Where there are too
+few of those, their means are only bounded: all of a mean may be effect, or none.
 """
 
 from __future__ import annotations
@@ -17,10 +22,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from ldpjax.exact.convolution import Floats, dot
-from ldpjax.inference.deconvolution import Mixture, mixtures, noise_parts
+from ldpjax.inference.deconvolution import NOISE_SHARES, Mixture, mixtures, noise_parts
 from ldpjax.inference.noise import Noise
 
 _NORMAL_ROWS = 20
+_MOST_SKEWNESS, _MOST_KURTOSIS = 0.75, 2.0
+"""Of the noise in a mean that counts as nearly normal. Its lattice must be finer than the noise too."""
+
+_FEWEST_IN_A_STRATUM = 50
+_LENGTH_MATTERS = 0.02
 
 
 class _Components(NamedTuple):
@@ -29,6 +39,34 @@ class _Components(NamedTuple):
     means: Floats
     variances: Floats
     shifts: Floats
+
+
+def _strata(lengths: Any) -> list[Any]:
+    """The subjects of each octave of length, with scarce octaves joined to their neighbours."""
+    octave = np.log2(lengths).astype(int)
+    stratum, held, left = np.zeros(octave.max() + 1, int), 0, lengths.size
+    for k, count in enumerate(np.bincount(octave)[:-1]):
+        held, left = held + count, left - count
+        if min(held, left) >= _FEWEST_IN_A_STRATUM:
+            stratum[k + 1 :], held = stratum[k] + 1, 0
+    return [np.flatnonzero(stratum[octave] == k) for k in range(stratum[-1] + 1)]
+
+
+def _length_matters(x: Floats, noise: Floats, lengths: Any, error: float, worth: float) -> bool:
+    """Whether the effects' mean or variance differs between the shorter subjects and the longer.
+
+    Every split between strata is tried. ``error`` is the noise's relative standard error, and
+    ``worth`` the share of the subjects that count as independent.
+    """
+    strata, deviates = _strata(lengths), [0.0]
+    for k in range(1, len(strata)):
+        sides = np.concatenate(strata[:k]), np.concatenate(strata[k:])
+        for values, doubt in ((x, 0.0), ((x - x.mean()) ** 2 - noise, error)):
+            variance = sum(values[side].var() / (worth * side.size) for side in sides)
+            variance += (doubt * (noise[sides[0]].mean() - noise[sides[1]].mean())) ** 2
+            gap = values[sides[0]].mean() - values[sides[1]].mean()
+            deviates.append(abs(gap) / math.sqrt(variance + 1e-300))
+    return bool(max(deviates) > -ndtri(_LENGTH_MATTERS / (2 * len(deviates))))
 
 
 class Effects:
@@ -45,39 +83,59 @@ class Effects:
     def __init__(
         self, means: Floats, lengths: Any, noise: Noise, span: float, independent: float
     ) -> None:
+        self._noise, self._center, count = noise, float(np.median(means)), means.size
+        self._unit = math.sqrt(np.abs(means - self._center).mean() ** 2 + noise.variance(lengths).min())
+        self._seen, self._cells = (means - self._center) / self._unit, span / lengths / self._unit
         # The draws only spread means over their lattice cells and pick components, so a fixed seed
         # keeps results reproducible.
         rng = np.random.default_rng(0)
-        cells = span / lengths if noise.spreads.any() else 0.0 * lengths
-        means = means + cells * (rng.random(means.size) - 0.5)
-        self._noise, self._center = noise, float(np.median(means))
-        self._unit = float(np.abs(means - self._center).mean()) or 1.0
-        self._x = (means - self._center) / self._unit
-        self._own = np.maximum((noise.variance(lengths) + cells**2 / 12) / self._unit**2, 1e-12)
-        skewness = noise.skewness * np.sqrt(np.minimum(max(noise.limit, 1) / lengths, 1))
-        shifts, self._within = noise_parts(self._own, skewness)
+        self._x = self._seen + self._cells * (rng.random(count) - 0.5)
+        self._own = np.maximum(noise.variance(lengths) / self._unit**2 + self._cells**2 / 12, 1e-12)
+        terms = np.maximum(lengths / max(noise.limit, 1), 1)
+        self._skewness = noise.skewness / np.sqrt(terms)
+        self._shifts, self._within = noise_parts(self._own, self._skewness)
+        self._picks, self._fresh = rng.random(count), rng.normal(size=count)
+        # Whether the noise is nearly normal is judged by length alone, so as to select on no mean.
+        typical = noise.variance(lengths) * noise.spreads.mean() / noise.spreads
+        self._near_normal = (np.abs(self._skewness) <= _MOST_SKEWNESS) & (span**2 <= typical * lengths**2)
+        self._near_normal &= noise.kurtosis / terms <= _MOST_KURTOSIS
 
-        # The noise in a mean of few rows is far from normal, and would pass for unusual effects.
-        trust = np.minimum(lengths / min(np.median(lengths), _NORMAL_ROWS), 1)
-        weights = trust * independent / means.size
-        picks, self._fresh = rng.random(means.size), rng.normal(size=means.size)
-        self._fitted, self._normal = (
-            self._components(mixture, shifts, picks)
-            for mixture in mixtures(self._x, self._own, skewness, weights)
-        )
-        precision = 1 / (self._fitted.variances + self._own)
-        self._mean_error = 1 / math.sqrt(dot(weights, precision))
-        self._variance_error = math.sqrt(2 / dot(weights, precision**2))
+        worth, error = independent / count, math.hypot(noise.error, noise.bias)
+        apart = _length_matters(self._x, self._own, lengths, error, worth)
+        self._fitted, self._normal = (_Components(*np.zeros((3, count))) for _ in range(2))
+        self._mean, self._mean_error, self._variance_error, self._typical_noise = np.zeros((4, count))
+        self._bounded = np.zeros(count, bool)
+        for members in _strata(lengths) if apart else [np.arange(count)]:
+            self._fit(members, lengths[members], worth)
+
+    def _fit(self, members: Any, lengths: Any, worth: float) -> None:
+        """One law for these subjects."""
+        fitted = self._near_normal[members]
+        if fitted.sum() < min(max(_FEWEST_IN_A_STRATUM, members.size / 5), members.size / 2):
+            self._bounded[members], fitted = ~fitted, np.ones(members.size, bool)
+        # Even so, a mean of few rows has a heavy tail if its own spread is uncertain.
+        weights = worth * np.minimum(lengths / min(np.median(lengths), _NORMAL_ROWS), 1)[fitted]
+        x, own = self._x[members][fitted], self._own[members][fitted]
+        laws = mixtures(x, own, self._skewness[members][fitted], weights)
+        for components, law in zip((self._fitted, self._normal), laws, strict=True):
+            for whole, part in zip(components, self._components(law, members, fitted), strict=True):
+                whole[members] = part
+        precision = 1 / (self._fitted.variances[members][fitted] + own)
+        self._mean[members] = self._seen[members].mean()
+        self._mean_error[members] = 1 / math.sqrt(dot(weights, precision))
+        self._variance_error[members] = math.sqrt(2 / dot(weights, precision**2))
         # The effects' variance is measured net of the noise in the means that weigh most.
-        self._typical_noise = float(np.average(self._own, weights=weights * precision**2))
+        self._typical_noise[members] = np.average(own, weights=weights * precision**2)
 
-    def _components(self, mixture: Mixture, shifts: Floats, picks: Floats) -> _Components:
-        chances = mixture.responsibilities(self._x - shifts, self._within)[0]
+    def _components(self, law: Mixture, members: Any, fitted: Any) -> _Components:
+        shifts = self._shifts[:, members]
+        chances = law.responsibilities(self._x[members] - shifts, self._within[members])[0]
+        chances = np.where(fitted, chances, law.weights[:, None, None] * NOISE_SHARES[:, None])
         # The noise's part is picked first, so that two mixtures mostly agree on it.
-        chances = np.cumsum(chances.swapaxes(0, 1).reshape(-1, picks.size), 0)
-        part, component = np.divmod((chances[:-1] < picks).sum(0), mixture.weights.size)
+        chances = np.cumsum(chances.swapaxes(0, 1).reshape(-1, members.size), 0)
+        part, component = np.divmod((chances[:-1] < self._picks[members]).sum(0), law.weights.size)
         shift = np.where(part, shifts[1], shifts[0])
-        return _Components(mixture.means[component], mixture.variances[component], shift)
+        return _Components(law.means[component], law.variances[component], shift)
 
     def draws(self, n: float, chosen: Any, confidence: float) -> list[Floats]:
         """One draw for each chosen subject, and how low and how high it might be instead.
@@ -94,6 +152,7 @@ class Effects:
         def moved(components: _Components, change: Any = 0.0) -> Floats:
             means, variances, shifts = (part[chosen] for part in components)
             kept = np.minimum(2 * (variances + normal) / (variances + within), 1)
+            kept *= (self._near_normal | self._bounded)[chosen]
             deviate = np.sqrt(kept / (variances + within)) * (x - means - shifts)
             deviate += np.sqrt(1 - kept) * self._fresh[chosen]
             spread = np.sqrt(np.maximum(variances + change, 0) + normal)
@@ -102,12 +161,20 @@ class Effects:
         deviates, central = ndtri((1 + confidence) / 2), moved(self._fitted)
         removed = (own - left) / (self._fitted.variances[chosen] + own)
         noise = math.hypot(deviates * self._noise.error, self._noise.bias)
-        netted = np.minimum(own - left, self._typical_noise + (1 - removed) * own)
-        change = np.hypot(deviates * self._variance_error * removed, noise * netted)
+        netted = np.minimum(own - left, self._typical_noise[chosen] + (1 - removed) * own)
+        change = np.hypot(deviates * self._variance_error[chosen] * removed, noise * netted)
         wider, narrower = (moved(self._fitted, way * change) - central for way in (1, -1))
         order, law = np.argsort(central), np.empty(x.size)
         law[order] = np.sort(moved(self._normal)) - central[order]
-        mean = deviates * self._mean_error * (1 - np.sqrt(1 - removed))
+        mean = deviates * self._mean_error[chosen] * (1 - np.sqrt(1 - removed))
         low = central - np.hypot(np.minimum(wider, narrower), law) - mean
         high = central + np.hypot(np.maximum(wider, narrower), law) + mean
+        # A mean that cannot be split may be all effect or all noise. Where the rows' memory may
+        # outlast the subjects, what seems effect may be noise.
+        bounded, seen, cells = self._bounded[chosen], self._seen[chosen], self._cells[chosen]
+        none = np.where(bounded | (not self._noise.settled), self._mean[chosen], central)
+        least, most = (np.where(bounded, seen + way * cells, central) for way in (-1, 1))
+        doubt = np.minimum(2 * (1 - share), 1)
+        low -= doubt * np.maximum(low - np.minimum(least, none), 0)
+        high += doubt * np.maximum(np.maximum(most, none) - high, 0)
         return [self._center + self._unit * x for x in (central, low, high)]

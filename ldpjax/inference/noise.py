@@ -11,6 +11,8 @@ from ldpjax.exact.convolution import Floats, dot
 from ldpjax.inference.windows import Windows
 
 _FEWEST_CONTRASTS = 30
+_SETTLED = 0.2
+"""The share of the noise that may be extrapolated past the longest subjects."""
 
 
 class Noise(NamedTuple):
@@ -27,7 +29,9 @@ class Noise(NamedTuple):
         limit: The factor for a very long mean.
         error: Its relative standard error.
         bias: How much of it was extrapolated, as a share.
+        settled: Whether the subjects are long enough to show where their rows' memory ends.
         skewness: That of one row's noise.
+        kurtosis: Its excess kurtosis.
     """
 
     spreads: Floats
@@ -36,17 +40,19 @@ class Noise(NamedTuple):
     limit: float
     error: float
     bias: float
+    settled: bool
     skewness: float
+    kurtosis: float
 
     @classmethod
     def of(cls, windows: Windows) -> Noise | None:
-        """None if the subjects have too few second rows to measure it."""
+        """None if the subjects have too few second rows to measure it, or none that differ."""
         counts = windows.counts(2, 1)
         if counts.sum() < _FEWEST_CONTRASTS:
             return None
         squares, subject = _contrasts(windows, 1)
         if not squares.any():
-            return cls(np.zeros(counts.size), np.ones(1), np.ones(1), 1.0, 0.0, 0.0, 0.0)
+            return None
         own = np.bincount(subject, squares, counts.size) / np.maximum(counts, 1)
         spreads = _shrunk(squares, subject, counts)
         ratios, errors, length = [1.0], [math.sqrt(3 / counts.sum())], 2
@@ -73,7 +79,8 @@ class Noise(NamedTuple):
         # Extrapolating takes twice the last ratio less the one before.
         spread = math.hypot(2 * error[last], error[last - 1]) if settled else error[last]
         found = np.array(factors[::-1]), limit, spread / limit, abs(step) / limit
-        return cls(spreads, lengths, *found, _skewness(windows, spreads))
+        ends = last < ratio.size - 1 or abs(step) < _SETTLED * limit
+        return cls(spreads, lengths, *found, ends, *_shape(windows, spreads))
 
     def variance(self, rows: Any) -> Floats:
         """For each subject, given one number of rows or one for each."""
@@ -111,15 +118,20 @@ def _shrunk(squares: Floats, subject: Any, counts: Any) -> Floats:
     return np.maximum(common + trust * (own - common), 1e-12 * common)
 
 
-def _skewness(windows: Windows, spreads: Floats) -> float:
-    """Of one row, by each subject's unbiased second and third cumulants."""
+def _shape(windows: Windows, spreads: Floats) -> tuple[float, float]:
+    """The skewness and excess kurtosis of one row.
+
+    Subjects' unbiased third cumulants give the first. The difference of two rows has half the second.
+    """
     lengths, starts = windows.lengths, windows.starts
     residuals = windows.rows - np.repeat(np.add.reduceat(windows.rows, starts) / lengths, lengths)
     residuals /= np.repeat(np.sqrt(spreads), lengths)
+    steps = np.delete(np.diff(residuals), starts[1:] - 1) ** 2
+    kurtosis = float(2 * (dot(steps, steps) * steps.size / steps.sum() ** 2 - 3))
     used, squares = lengths >= 3, residuals**2
     second, third = (np.add.reduceat(x, starts)[used] for x in (squares, squares * residuals))
     rows = lengths[used]
     if rows.sum() < _FEWEST_CONTRASTS or not second.any():
-        return 0.0
+        return 0.0, kurtosis
     variance = second.sum() / (rows - 1).sum()
-    return float(dot(third, rows / (rows - 1)) / (rows - 2).sum() / variance**1.5)
+    return float(dot(third, rows / (rows - 1)) / (rows - 2).sum() / variance**1.5), kurtosis

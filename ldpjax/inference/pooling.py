@@ -20,7 +20,7 @@ from ldpjax.inference.tail import is_open_ended
 from ldpjax.inference.verdicts import log_out_of_range
 from ldpjax.results import CONFIDENCE
 
-_SIZES = (30, 5000)
+_SIZES = (10, 5000)
 """Fewer scores do not fix a group's scale, and more can be fitted alone."""
 
 _UNLIKE = 0.01

@@ -68,6 +68,7 @@ def _equal_errors(found: Findings) -> Table:
             numbers.probability(row["estimate"]),
         ]
         for row in found["floor"]["equal_errors"]
+        if row["estimate"].log_upper < math.log(0.5)
     ]
     header = ["n", "threshold", _interval(found, "equal error rate")]
     return Table("Both errors at once, for n observations of one new subject", header, rows)

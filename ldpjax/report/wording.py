@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from scipy.special import log_ndtr, ndtri
+from scipy.special import log_ndtr, ndtri_exp
 
 from ldpjax.report import numbers
 from ldpjax.report.numbers import Findings
@@ -13,6 +13,7 @@ from ldpjax.results import LOG_10, Status, binomial_interval
 READINGS_TITLE = "Where will your n observations come from? None of these readings is promised"
 
 _CORRELATION = 0.05
+_ERRORS = (("h0", "false_alarm", "false alarms", "alpha"), ("h1", "miss", "misses", "beta"))
 
 _CONDITIONS = {
     "independent": "if the observations are independent",
@@ -105,25 +106,26 @@ def _false_alarms_alone(found: Findings) -> str:
     fitted = " by an extrapolated tail" if error.extrapolated else ""
     return (
         f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
-        f"confidence{condition}.{_if_correlated(found, n)}"
+        f"confidence{condition}.{_if_correlated(found, n, row)}"
     )
 
 
-def _if_correlated(found: Findings, n: int) -> str:
+def _if_correlated(found: Findings, n: int, errors: Findings) -> str:
     """Equal correlation ρ among n scores multiplies their mean's variance by 1 + (n − 1)ρ."""
-    readings = found.get("reading", {})
-    widening = math.sqrt(1 + (n - 1) * _CORRELATION)
-    errors = [
-        f"{error} to about {numbers.percent(log_ndtr(deviate / widening), digits=2)}"
-        for name, error, deviate in (
-            ("h0", "false alarms", ndtri(found["alpha"])),
-            ("h1", "misses", ndtri(found["beta"])),
-        )
-        if readings.get(name) == "independent" and deviate < 0
+    assumed = [
+        (words, float(log_ndtr(ndtri_exp(errors[error].log_plugin) / math.sqrt(1 + (n - 1) * _CORRELATION))), found[target])
+        for name, error, words, target in _ERRORS
+        if found.get("reading", {}).get(name) == "independent"
     ]
-    if n == 1 or not errors:
+    if n == 1 or not assumed:
         return ""
-    return f" A correlation of {_CORRELATION} among the {n:,} would raise {' and '.join(errors)}."
+    raised = [
+        f"{words} to about {numbers.percent(log_p, digits=2)}"
+        for words, log_p, target in assumed
+        if log_p > math.log(target)
+    ]
+    effect = f"raise {' and '.join(raised)}" if raised else "hardly change that"
+    return f" A correlation of {_CORRELATION} among the {n:,} would {effect}."
 
 
 def _answer(found: Findings) -> str:
@@ -142,40 +144,46 @@ def _answer(found: Findings) -> str:
         f"{'Take' if n == 1 else 'Combine'} {numbers.observations(n)} and decide H1 when "
         f"{_statistic(found, n)} is {_rule(found, found['threshold'], n)}: that keeps {targets}"
         f"{fitted}, each at {found['confidence']:.0%} confidence{_condition(found)}."
-        f"{_if_correlated(found, n)}{_against_input(found, found)}"
+        f"{_if_correlated(found, n, found)}{_against_input(found, found)}"
     )
 
 
 def _floor(found: Findings) -> str:
     floor, best = found["floor"], found["floor"]["best"]
-    n, limit = best["n"], best["log10_upper"] * LOG_10
-    sentences = []
-    if floor["estimate"].log_upper < math.log(0.5):
-        sentences.append(
-            "However many are averaged, the errors level off at the share of subjects whose own "
-            f"mean is past the threshold. That floor is {numbers.rate(floor['estimate'])}."
-        )
+    n, limit, error = best["n"], best["log10_upper"] * LOG_10, floor["estimate"]
+    known = error.ok or error.log_upper <= min(limit, math.log(0.5))
+    sentences = [
+        "However many are averaged, the errors level off at the share of subjects whose own mean is "
+        "past the threshold.",
+        f"That floor is {numbers.rate(error)}." if known else "These data do not show that floor.",
+    ]
     if limit < math.log(0.5):
         fitted = best["false_alarm"].extrapolated or best["miss"].extrapolated
+        more = "hardly help" if error.ok else "hardly lower that bound"
         sentences.append(
-            f"The best that these data support is both errors below "
+            f"The best that the data support is both errors below "
             f"{numbers.percent(limit, round_up=True)}{' (extrapolated)' if fitted else ''}, with "
             f"{numbers.observations(n)} and a mean of {_rule(found, best['threshold'], n)}; more "
-            "observations hardly help."
+            f"observations {more}."
         )
-    if floor["subjects_to_count"] is None:
-        sentences.append("More subjects would not reach the targets; a better detector might.")
-    else:
-        have, least = min(found["subjects"].values()), floor["subjects_to_extrapolate"]
-        unit = "identities" if "pairs" in found["reading"].values() else "subjects"
-        fitted = f"at least {least:,} by a fitted tail, and " if have < least else ""
-        sentences.append(
-            f"By counting alone, {have:,} {unit} show nothing below "
-            f"{numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets "
-            f"would take {fitted}about "
-            f"{float(format(floor['subjects_to_count'], '.2g')):,.0f} by counting."
-        )
-    return " ".join(sentences)
+    return " ".join([*sentences, _subjects_needed(found)])
+
+
+def _subjects_needed(found: Findings) -> str:
+    name, have = min(found["subjects"].items(), key=lambda item: item[1])
+    least, counted = (found["floor"][f"subjects_to_{way}"] for way in ("extrapolate", "count"))
+    if counted is None:
+        return "More subjects would not reach the targets; a better detector might."
+    if have >= counted or Status.SHORT_SUBJECTS in (found["status"], found["floor"]["estimate"].status):
+        return "Settling the targets would take more rows of each subject."
+    one, many = ("identity", "identities") if found["reading"][name] == "pairs" else ("subject", "subjects")
+    fitted = f"at least {least:,} by a fitted tail, and " if have < least else ""
+    listed = " If they are the only ones that will occur, they are groups (--group)." * (have < 10)
+    return (
+        f"{name.upper()} has {have:,} {one if have == 1 else many}, and counting shows nothing below "
+        f"{numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets would "
+        f"take {fitted}about {float(f'{counted:.2g}'):,.0f} by counting.{listed}"
+    )
 
 
 def headline(found: Findings) -> list[str]:

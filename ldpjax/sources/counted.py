@@ -55,6 +55,9 @@ class Counted(Sample):
         if single is IMPOSSIBLE:
             return single
         upper = max(self._convex(sign, confidence).log_upper(cut), single.upper)
+        if self.fit(sign) is None and math.isinf(self.ceiling(sign)) and single.plugin == -math.inf:
+            # Nothing says how far out an unseen score would lie, so any of the n may be enough.
+            upper = min(math.log(n) + single.upper, 0.0)
         status = Status.DEPENDENT_ROWS
         return Verdict(math.nan, -math.inf, upper, status, "any dependence", single.extrapolated)
 

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
 
 _UNSEEN_DOMINATES = math.log(5.0)
+_PLENTY = math.log(3 * ENOUGH_CLUSTERS)
 
 
 class _Population(NamedTuple):
@@ -193,6 +194,8 @@ class Subjects(Counted):
         status = found.status
         if status == Status.BEYOND_DATA or unseen > found.plugin + _UNSEEN_DOMINATES:
             status = self.shortage
+        elif status and n > self.lengths.min() and found.plugin > _PLENTY - math.log(self.units):
+            status = Status.SHORT_SUBJECTS  # Enough subjects may err, but their rows cannot tell.
         fitted = found.plugin == -math.inf and upper < log_out_of_range(1, self.units, confidence)
         return found._replace(upper=min(upper, 0.0), status=status, extrapolated=bool(fitted))
 
@@ -200,7 +203,8 @@ class Subjects(Counted):
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
         if not self.answers(n):
-            return self.under_any_dependence(n, threshold, sign, confidence)
+            found = self.under_any_dependence(n, threshold, sign, confidence)
+            return found._replace(status=Status.SHORT_SUBJECTS) if found.status else found
         return self.counted(n, self.cut(n, threshold, sign), sign, confidence)
 
     def count(self, n: int, threshold: float, sign: int, log_p: float) -> Count:

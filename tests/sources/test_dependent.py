@@ -140,6 +140,6 @@ def test_a_headline_that_assumes_independence_says_what_that_is_worth():
     z = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
     a = ldp.analyze(z, z + 1)
     n, text = a.required_n(1e-6, 1e-6).n, " ".join(a.summary(n=[10]).split())
-    raised = stats.norm.sf(stats.norm.isf(1e-6) / math.sqrt(1 + 0.05 * (n - 1)))
+    raised = stats.norm.sf(a.threshold(n, 1e-6) / math.sqrt((1 + 0.05 * (n - 1)) / n))
     assert "confidence, if the observations are independent." in text
     assert f"0.05 among the {n} would raise false alarms to about {100 * raised:.2g}%" in text

@@ -33,7 +33,7 @@ def test_single_rows_are_a_binomial_count_and_say_nothing_of_more():
     found, exact = a.false_alarm(1, 899.5), stats.binomtest(100, 1000).proportion_ci()
     np.testing.assert_allclose(np.exp([found.log_lower, found.log_upper]), exact, rtol=0.005)
     more = a.false_alarm(50, 899.5)
-    assert more.status is Status.DEPENDENT_ROWS
+    assert more.status is Status.SHORT_SUBJECTS
     assert more.log_upper > math.log(0.1)
 
 
