@@ -27,7 +27,8 @@ ROW_HEADER = re.compile(
 _MAX_LABELS = 20
 # A number with something around it, such as 41%, tensor(0.41) or 12 dB; but no date or file name.
 _NEARLY_A_NUMBER = re.compile(
-    r"(?<![\w.:/-])-?\d*[.,]\d+(?![\d.:/])|\d ?%|[(\[]-?\d+\.?[)\]]$|^-?\d+ ?[A-Za-z]{0,3}$"
+    r"((?<![\w.:/-])|(?<=[A-Za-z]:))-?\d*[.,]\d+(?![\d.:/])|\d ?%|[(\[]-?\d+\.?[)\]]$|"
+    r"^-?\d+ ?[A-Za-z]{0,3}$|^[\d.]+/10*$"
 )
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -87,7 +88,9 @@ def join_on(pairs: Sequence[tuple[Column, Column]], drop: bool) -> Join:
 def find_join(ours: Sequence[Column], theirs: Sequence[Column], drop: bool) -> Join:
     """Join on whichever ids the two lists of columns share."""
     ours, theirs = _candidates(ours, theirs), _candidates(theirs, ours)
-    if not ours or not theirs or _long_and_in_step(ours, theirs):
+    if not ours or not theirs:
+        return _by_row([*ours, *theirs])
+    if _long_and_in_step(ours, theirs):
         return Join(None, [])
     ids = {column: Ids.of(column) for column in (*ours, *theirs)}
     pairs = (_link(ids[a], ids[b]) for a in ours for b in theirs if a.fractional == b.fractional)
@@ -100,7 +103,22 @@ def find_join(ours: Sequence[Column], theirs: Sequence[Column], drop: bool) -> J
     _refuse_ambiguous(links, ranked)
     if all(link.agrees for link in links):
         _refuse_unlinked([[ids[column] for column in side] for side in (ours, theirs)], links)
-    return _match(links, drop, shared_keys=False) if links else Join(None, [])
+    return _match(links, drop, shared_keys=False) if links else _by_row([*ours, *theirs])
+
+
+def _by_row(columns: Sequence[Column]) -> Join:
+    """Row numbers out of order say that one file was sorted or shuffled, and maybe it alone."""
+    for column in columns:
+        numbers = column.integers
+        if len(numbers) < max(10, len(column.sample)) or numbers == sorted(numbers):
+            continue
+        within = min(numbers) >= 0 and max(numbers) <= column.rows
+        if within and len(Ids.of(column).values) == column.rows:
+            raise ValueError(
+                f"{column} holds row numbers out of order, and there are none to join them with; "
+                "give both scores and labels their ids, or pair row by row with --join rows"
+            )
+    return Join(None, [])
 
 
 def _candidates(columns: Sequence[Column], others: Sequence[Column]) -> list[Column]:
@@ -188,12 +206,17 @@ def _link(ours: Ids, theirs: Ids) -> Link:
 
 
 def _spellings(ours: Ids, theirs: Ids) -> Iterator[Sequence[pa.Array]]:
-    """Ids as they are; then with either's extension off, and with ever fewer folders."""
+    """Ids as they are; then as numbers, or with either's extension off and ever fewer folders."""
 
     def without(pattern: str, side: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(side, pattern, r"\1")
 
     yield ours.values, theirs.values
+    if ours.column.fractional and theirs.column.fractional:  # 0.25 is 0.250, also in float32.
+        with suppress(pa.ArrowInvalid):
+            points = [pc.replace_substring(ids.values, ",", ".") for ids in (ours, theirs)]
+            for precision in pa.float64(), pa.float32():
+                yield [side.cast(precision).cast(pa.string()) for side in points]
     firsts = ours.column.sample + theirs.column.sample
     if not any(re.search(r"[./\\]", cell) for cell in firsts):
         return

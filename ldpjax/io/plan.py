@@ -91,7 +91,7 @@ def plan_table(table: Table, key: Table | None, options: Options) -> list[Plan]:
         return [plan_class(table, "H0", options)]
     _check_rows(table, score, label, options)
     notes = [f"The score is {score}."]
-    if key or (label and _parent(score.columns[0]) not in ("", _parent(label[0]))):
+    if key or (label and _parent(score.columns[0]) != _parent(label[0])):
         theirs = key.columns if key else _siblings(table, label[0])
         ours = table.columns if key else _siblings(table, score.columns[0])
         align, joined = _join(tables, score, ours, theirs, label, options)
@@ -184,6 +184,8 @@ def _check_rows(table: Table, score: Score, skipped: list[Column], options: Opti
 
 def _parent(column: Column) -> str:
     """The list of records, or the group, that holds a column of a nested file."""
+    if column.records is not None:
+        return column.records
     return "" if column.delimiter else column.name.rpartition(".")[0]
 
 
@@ -202,7 +204,7 @@ def _join(
     """What puts a column of the key in the order of the scores, and notes on how."""
     ours = [c for c in ours if c not in score.columns and c.rows == score.rows]
     theirs = [c for c in theirs if c not in label and c.rows == (label or theirs)[0].rows]
-    if options.join == "rows" or not (options.join or (ours and theirs)):
+    if options.join == "rows" or not (options.join or ours or theirs):
         return lambda column: column, [_BY_ROW]
     from ldpjax.io import join
 

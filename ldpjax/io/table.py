@@ -62,6 +62,7 @@ class Column:
         matrix: Whether it is part of a matrix.
         delimiter: What stood between the cells, if they come from a text file or a sheet.
         apart: How many rows at the end of a text file are set off by an empty line, if few.
+        records: The path of the list of records that holds it, at whatever depth, if one does.
         file, position, locate: Where it is, and where a row counted from 0 is.
         is_index: Whether it is the nameless first column that pandas and R write.
     """
@@ -73,6 +74,7 @@ class Column:
     matrix: bool = False
     delimiter: str = ""
     apart: int = 0
+    records: str | None = None
     file: str = ""
     position: int = 0
     is_index: bool = False

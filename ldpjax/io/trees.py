@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,8 @@ def _columns(file: str, name: str, value: Any) -> Iterator[Column]:
             keys = dict.fromkeys(key for record in records for key in record)
             if len(keys) > MAX_COLUMNS:
                 raise ValueError(f"its records have over {MAX_COLUMNS:,} different keys")
-            yield from within((key, [record.get(key) for record in records]) for key in keys)
+            fields = within((key, [record.get(key) for record in records]) for key in keys)
+            yield from (replace(column, records=name) for column in fields)
         elif kinds == {list} and len({*map(len, cells)}) == 1:  # type: ignore[arg-type]
             yield from _matrix(file, name, np.array(cells, object))
         elif kinds <= {list, np.ndarray} and 0 < len(cells) <= _MAX_PARTS:

@@ -1,5 +1,6 @@
 """Joins by id, subjects, --same, and the hints at subjects."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -185,3 +186,45 @@ def test_real_keys(data):
     Path("key").write_text("\n".join(sorted(lines)))
     joined = read_scores(folder / "countermeasure.txt", labels="key", h1="bonafide")
     assert both(joined) == both(read_scores(folder / "countermeasure.txt", h1="bonafide"))
+
+
+@pytest.mark.parametrize("form", ["{t:.4f},{y}", "{t:.18e},{y}"])
+def test_times_are_joined_however_they_are_written(form):
+    scores, key = (
+        save("s", "{t},{s}", header="time,score"),
+        save("k", form, SHUFFLED, "onset,label"),
+    )
+    assert both(read_scores(scores, labels=key)) == EXPECTED
+
+
+def test_shuffled_row_numbers_in_one_file_are_not_paired_by_row():
+    for scores, key in (
+        (save("s1", "{i},{s}", SHUFFLED, ",score"), save("k1", "{y}", header="label")),
+        (save("s2", "{s}", header="score"), save("k2", "{i},{y}", SHUFFLED, "id,label")),
+    ):
+        with pytest.raises(ValueError, match=r"row numbers out of order.*--join rows"):
+            read_scores(scores, labels=key)
+    assert (
+        sorted(read_scores("s1", labels=save("k", "{y}", SHUFFLED), join="rows").scores1)
+        == (EXPECTED[1])
+    )
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"results": [{"meta": {"id": f"u{i}"}, "score": i + 0.5} for i in ROWS]},
+        {"results": [{"id": f"u{i}", "output": {"score": i + 0.5}} for i in ROWS]},
+        {"ids": [f"u{i}" for i in ROWS], "scores": [i + 0.5 for i in ROWS]},
+    ],
+)
+def test_a_key_in_the_same_json_file_is_joined_at_any_depth(scores):
+    truth = [{"id": f"u{i}", "label": int(i % 3 == 0)} for i in SHUFFLED]
+    Path("t").write_text(json.dumps(scores | {"truth": truth}))
+    assert both(read_scores("t")) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["p:{s}", "{i}/100"])
+def test_a_score_with_a_prefix_or_a_denominator_yields_to_no_other_column(form):
+    with pytest.raises(ValueError, match=r"\(rating\) of t has cells like"):
+        read_scores(save("t", f"{{t}},{form},{{y}}", header="length,rating,label"))

@@ -41,6 +41,16 @@ def read(lines, **options):
         ([*NAMED[:9], "Subtotal,3.6", *NAMED[9:]], 10),
         (["id,score", *NUMBERED, "max,0.7"], 52),
         ([*WORDS, "Average:,0.4"], 51),
+        ([*NAMED, "P95,0.57"], 51),
+        (["id,score", *NUMBERED, "top1,0.93"], 52),
+        ([*NAMED[:9], "threshold,0.5", *NAMED[9:]], 10),
+        ([*NAMED[:9], "#u70,0.5", *NAMED[9:]], 10),
+        (["id,score", *NUMBERED[:9], ",3.6", *NUMBERED[9:]], 11),
+        ([*BARE, *(f"{f(SCORES):.6f}" for f in (np.mean, np.std, np.min, np.max))], 51),
+        ([*(f"{x:.4f}" for x in SCORES), f"{SCORES.mean():.3f}"], 51),
+        ([*BARE, "", f"{np.median(SCORES):.5f}"], 52),
+        ([*BARE, "", f"{SCORES.std():.3f}"], 52),
+        (["50", "1", *BARE], 1),
     ],
 )
 def test_a_stray_row_is_refused_at_its_line(lines, line):
@@ -53,6 +63,7 @@ def test_a_stray_row_is_refused_at_its_line(lines, line):
     "lines",
     [
         WORDS,
+        [*NAMED[:46], *(f"v{line}" for line in NAMED[46:])],
         [*BARE[:-1], "", BARE[-1]],
         [*(f"A{i % 7},{x}" for i, x in enumerate(SCORES[:45])), *(f"-,{x}" for x in SCORES[45:])],
         [f"{'my file' if i % 7 == 0 else 'u'}{i},{x}" for i, x in enumerate(SCORES)],
