@@ -44,6 +44,7 @@ _LIBRARIES = (
 )
 _BOOKKEEPING = ("__doc__", "__module__", "__firstlineno__", "__slotnames__", "__annotations__")
 _MAX_DEPTH = 60
+_MAX_MEMBERS = 256
 
 
 def _hash(*parts: Any) -> str:
@@ -81,6 +82,11 @@ def _named(code: types.CodeType) -> tuple[str, list[str], list[str], list[str]]:
     return _code_digest(code), variables, attributes, imports
 
 
+def global_names(code: types.CodeType) -> list[str]:
+    """The global variables that the code, or code nested in it, reads."""
+    return _named(code)[1]
+
+
 class _Reader:
     """Collects an entry for each function and each variable that it reaches."""
 
@@ -99,7 +105,7 @@ class _Reader:
         taken = set()
         while self.pending:
             name, held = self.pending.popleft()
-            self.entries.add((name, self.digest(held)))
+            self.note(name, held)
             if not self.pending:  # Of the user's modules, only the attributes that some code names.
                 for place, module in sorted(self.modules.items()):
                     for attribute in sorted(self.attributes & vars(module).keys()):
@@ -107,6 +113,19 @@ class _Reader:
                             taken.add(name)
                             self.pending.append((name, vars(module)[attribute]))
         return frozenset(self.entries | self.code)
+
+    def note(self, name: str, value: Any, depth: int = 3) -> None:
+        """Members get entries too, so that a setting is seen beside a cache that keeps changing."""
+        self.entries.add((name, self.digest(value)))
+        if isinstance(value, _SCALARS) or inspect.ismodule(value) or inspect.isclass(value):
+            return
+        value = value.__self__ if inspect.ismethod(value) else value
+        if isinstance(value, types.SimpleNamespace) or not self.library(type(value).__module__):
+            value = getattr(value, "__dict__", None)
+        if depth and isinstance(value, dict) and len(value) <= _MAX_MEMBERS:
+            for key, member in list(value.items()):
+                if isinstance(key, str):
+                    self.note(f"{name}.{key}", member, depth - 1)
 
     def library(self, module: str | None) -> str | None:
         """The package and its version; None for the user's own code."""
@@ -215,6 +234,11 @@ class _Reader:
 
 def _wraps(value: Any) -> bool:
     return inspect.getattr_static(value, "__wrapped__", None) is not None
+
+
+def is_users(module: str | None) -> bool:
+    """Whether the module of this name is the user's own, and no installed library."""
+    return _Reader().library(module) is None
 
 
 def _reader_for(fn: Any) -> _Reader:

@@ -35,26 +35,23 @@ class Driver:
     shape: tuple[int, ...]
     bar: Progress
     notes: list[str] = field(default_factory=list)
-    _retried: dict[int, Outcome] = field(default_factory=dict)
 
     def run(self, positions: Sequence[int], recheck: int | None) -> dict[int, Outcome]:
         """The outcomes of the cells at these positions, all from one version of the function."""
         reads = fingerprint(self.job.fn)
         saved = {p: cell for p in positions if (cell := self.folder.load(self.cells[p]))}
         runs = earlier_runs(self.folder, saved, self.job.fn, reads)
-        self._recheck(runs, {p for p in positions if p not in saved}, recheck)
+        self._recheck(runs, len(saved) == len(positions), recheck)
         self.folder.start()
-        kept = self._keep(runs, asked=recheck is not None)
+        kept = self._keep(runs)
         # This run continues an earlier one of the same function, and takes over the others' cells.
         same = next((run for run in kept if run.unchanged), None)
         name, reads = (same.name, same.fingerprint or reads) if same else (uuid.uuid4().hex, reads)
         outcomes: dict[int, Outcome] = {p: cell for run in kept for p, cell in run.cells.items()}
-        retried = {p: self._retried[p] for p in positions if p in self._retried and p not in saved}
-        missing = [p for p in positions if p not in outcomes and p not in retried]
+        missing = [p for p in positions if p not in outcomes]
         self.folder.record(name, reads)
         try:
-            self._save(name, [run.cells for run in kept if run is not same and not run.on_trial])
-            outcomes |= self._save(name, [retried])
+            self._save(name, [run.cells for run in kept if run is not same])
             with closing(
                 self._compute(self.folder.settings.function, missing, len(outcomes))
             ) as lots:
@@ -66,22 +63,13 @@ class Driver:
                 with suppress(OSError):  # The fuller record only costs a longer recheck.
                     self.folder.record(name, steady)
 
-    def _recheck(self, runs: Sequence[Run], missing: set[int], count: int | None) -> None:
-        if not runs or (len(runs) == 1 and runs[0].unchanged and not missing and count is None):
+    def _recheck(self, runs: Sequence[Run], finished: bool, count: int | None) -> None:
+        if not runs or (len(runs) == 1 and runs[0].unchanged and finished and count is None):
             return
         failed = self.folder.failures(self.cells)
-        if failed and count is None and any(run.edited for run in runs):
-            self._retried = self._again(sorted({failed[0], failed[-1]}))
-            if all(isinstance(outcome, str) for outcome in self._retried.values()):
-                # The edit repairs nothing. It is checked in full before any new cell joins these.
-                if missing.issubset(failed):
-                    for run in runs:
-                        run.on_trial = run.edited
-                else:
-                    failed = []
         Recheck(self.folder, self.cells, self.shape, failed, count, self._again)(runs)
 
-    def _keep(self, runs: Sequence[Run], asked: bool) -> list[Run]:
+    def _keep(self, runs: Sequence[Run]) -> list[Run]:
         """The runs that passed their recheck. The cells of the others are set aside."""
         kept = [run for run in runs if not run.difference]
         for run in (run for run in runs if run.difference):
@@ -94,14 +82,6 @@ class Driver:
             self.notes.append(
                 f"{', '.join(names)} cannot be checked in the saved cells, since it differs each "
                 "time that a cell is computed. Draw random numbers from the cell's key alone"
-            )
-        edited = [run for run in kept if run.edited]
-        checked, total = sum(run.checked for run in edited), sum(len(run.cells) for run in edited)
-        if checked < total and not asked:
-            self.notes.append(
-                f"{self.folder.settings.function} was edited after cells failed. Of {total:,} "
-                f"saved cells, {checked:,} were computed again and agree, so all are kept. To "
-                f"compare every one, set recheck to {len(self.cells)}"
             )
         return kept
 

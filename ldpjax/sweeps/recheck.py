@@ -4,10 +4,8 @@ Cells are deterministic, so computing a saved one again can tell. Each saved cel
 made it, and each run has left a fingerprint of the code and variables that the function read. The
 fingerprint decides how many of that run's cells are computed again:
 
-    the same      one, for what a fingerprint cannot see, such as a data file or the environment
-    another       all, since an edit may change a single cell
-    another, which repairs a failed cell; or none was left
-                  a sample, so that repairing one cell does not cost a whole sweep
+    the same           one, for what a fingerprint cannot see, such as a data file
+    another, or none   all, since any edit, even the repair of a failed cell, may change one other
 """
 
 from __future__ import annotations
@@ -41,9 +39,6 @@ class Run:
     fingerprint: Fingerprint | None
     unchanged: bool
     cells: dict[int, Arrays]
-    on_trial: bool = False
-    """Whether a sample is enough for now only, so that the cells stay under their old run."""
-    checked: int = 0
     difference: str = ""
     unrepeatable: set[str] = field(default_factory=set)
 
@@ -142,7 +137,7 @@ class Recheck:
             return sample[: self.count], others[: max(0, self.count - len(sample))]
         if run.unchanged:
             return sample[:1], []
-        return sample, others if run.edited and not self.failed else []
+        return sample, others
 
     def _differing(self, run: Run, old: Arrays, new: Arrays) -> set[str]:
         elsewhere = _ROUNDING_ELSEWHERE, self.folder.settings.precision
@@ -153,7 +148,6 @@ class Recheck:
 
     def _compare(self, run: Run, position: int, new: Outcome) -> None:
         old, cell = run.cells[position], f"the saved cell {describe(self.cells[position])}"
-        run.checked += 1
         if isinstance(new, str):
             run.difference = f"{cell} now fails with {new.splitlines()[0]}"
             if run.unchanged:  # The fault may pass, and says nothing of versions.

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class SweepWarning(UserWarning):
-    """Cells failed, were set aside, or were kept although not all of them could be checked."""
+    """Cells failed, were set aside, or hold a result that cannot be checked."""
 
 
 def sweep(
@@ -58,9 +58,8 @@ def sweep(
         shard: ``"i/N"`` or ``(i, N)``: do one of N shares. A run without it merges them.
         version: Any text. A folder made with another function name, version, seed or precision is
             refused.
-        recheck: How many saved cells of each earlier run to compute again. By default one; all if
-            ``fn``, its helpers or its variables were edited; or a sample, for a repair of
-            failed cells.
+        recheck: How many saved cells of each earlier run to compute again. By default one, or all
+            if ``fn``, its helpers or its variables were edited. With 0 you vouch for them.
 
     Returns:
         A variable of shape (*axes, *result's shape) for each result. An Estimate ``e`` becomes

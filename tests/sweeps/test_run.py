@@ -123,8 +123,7 @@ def test_a_failure_is_recorded_and_tried_again(tmp_path, error):
     (report,) = (tmp_path / "failed").iterdir()
     assert "raise BROKEN" in report.read_text()
     BROKEN.clear()
-    with pytest.warns(SweepWarning, match="edited after cells failed"):
-        assert ldp.sweep(cell, GRID, out=tmp_path)["value"].values[0, 1] == 98
+    assert ldp.sweep(cell, GRID, out=tmp_path)["value"].values[0, 1] == 98
     assert CALLS[6:].count((0, "b")) == 1
     assert not report.exists()
 

@@ -35,6 +35,10 @@ STUDIES = {
     "cell = make(BAD)",
     "jit": "import jax\nf = jax.jit(lambda i: i + (i == BAD))\n"
     "def cell(key, i): return {'y': f(i)}",
+    "beside a log": "s = {'bad': BAD, 'log': []}\n"
+    "def cell(key, i): return s['log'].append(i) or {'y': i + (i == s['bad'])}",
+    "beside a cache": "class S:\n  def f(self, i): return vars(self).setdefault('one', 1) * i\n"
+    "s = S()\ns.bad = BAD\ndef cell(key, i): return {'y': s.f(i) + (i == s.bad)}",
     "module": "import types\nm = types.ModuleType('m')\nm.bad = BAD\n"
     "def cell(key, i): return {'y': i + (i == m.bad)}",
 }
@@ -123,33 +127,27 @@ def test_a_harmless_edit_is_checked_once_and_a_comment_never(tmp_path):
     assert len(calls) == 60
 
 
-def test_a_failed_cell_is_repaired_for_the_cost_of_a_sample(tmp_path):
+@pytest.mark.parametrize("recheck, cost", [(None, 100), (10, 11), (0, 1)])
+def test_a_failed_cell_is_repaired_by_an_edit_and_a_rerun(tmp_path, recheck, cost):
     calls, grid = [], {"i": range(100)}
     with pytest.warns(SweepWarning, match="1 of 100 cells failed"):
         ldp.sweep(counted("1 / (i - 40)", []), grid, out=tmp_path)
-    with pytest.raises(ValueError, match=ANOTHER):  # This repair changes a neighbour.
-        ldp.sweep(counted("1 / (i - 40) if i not in (40, 41) else 0", []), grid, out=tmp_path)
     repaired = counted("1 / (i - 40) if i != 40 else 0", calls)
-    with pytest.warns(SweepWarning, match="edited after cells failed"):
-        found = ldp.sweep(repaired, grid, out=tmp_path)
+    found = ldp.sweep(repaired, grid, out=tmp_path, recheck=recheck)
     assert found["y"].values.tolist() == [1 / (i - 40) if i != 40 else 0 for i in range(100)]
-    assert len(calls) < 20
-    calls.clear()
-    ldp.sweep(repaired, grid, out=tmp_path, recheck=100)
-    assert sorted(calls) == list(range(100))
+    ldp.sweep(repaired, grid, out=tmp_path)
+    assert len(calls) == cost
 
 
-def test_a_cell_that_still_fails_excuses_no_edit(tmp_path):
-    calls, grid = [], {"i": range(100)}
-    with pytest.warns(SweepWarning, match="1 of 100 cells failed"):
-        ldp.sweep(counted("1 / i", []), grid, out=tmp_path)
-    edited = counted("1 / i + (i == 13)", calls)
-    with pytest.warns(SweepWarning):  # An attempt at a repair is cheap, and adds nothing.
-        found = ldp.sweep(edited, grid, out=tmp_path)
-    assert len(calls) < 20
-    assert found["y"].values[1:].tolist() == [1 / i for i in range(1, 100)]
-    with pytest.raises(ValueError, match=f"{ANOTHER}.*i=13"):
-        ldp.sweep(edited, {"i": range(101)}, out=tmp_path)
+@pytest.mark.parametrize("edit", ["1 / i", "(1 / i if i else 0)"])
+@pytest.mark.parametrize("changed", [1, 13, 28])
+def test_a_failed_cell_excuses_no_change_to_another(tmp_path, edit, changed):
+    with pytest.warns(SweepWarning, match="1 of 30 cells failed"):
+        ldp.sweep(counted("1 / i", []), GRID, out=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"{ANOTHER}.*i={changed} "):
+        ldp.sweep(counted(f"{edit} + (i == {changed})", []), GRID, out=tmp_path)
+    assert contents(tmp_path) == before
 
 
 def test_a_timing_does_not_stop_a_sweep_from_growing(tmp_path):
@@ -170,8 +168,11 @@ def test_a_damaged_record_of_a_run_loses_no_cell(tmp_path):
     ldp.sweep(counted("i", []), GRID, out=tmp_path)
     (record,) = (tmp_path / "runs").iterdir()
     record.write_bytes(record.read_bytes()[:-9])
-    assert ldp.sweep(counted("i", calls), GRID, out=tmp_path)["y"].values.tolist() == [*range(30)]
-    assert len(calls) < 10
+    with pytest.raises(ValueError, match=f"{ANOTHER}.*i=13"):
+        ldp.sweep(counted("i + (i == 13)", []), GRID, out=tmp_path)
+    for _ in range(2):
+        found = ldp.sweep(counted("i", calls), GRID, out=tmp_path)
+        assert found["y"].values.tolist() == sorted(calls) == [*range(30)]
 
 
 STORED = "def cell(key, snr, kind): return {'bits': key_data(key), 'value': VALUE}"
