@@ -9,7 +9,8 @@ import numpy as np
 
 from ldpjax import checks
 from ldpjax.analysis.core import Analysis
-from ldpjax.models import MeanOf, Model, pure
+from ldpjax.models import Model, pure
+from ldpjax.models.snapshot import Snapshot
 from ldpjax.sampling.noise import seed_of
 from ldpjax.sampling.sampler import check_effort
 from ldpjax.sampling.target import Statistic
@@ -29,8 +30,9 @@ def analyze_model(
     """The errors of any statistic, by tilted sampling from a model of each hypothesis.
 
     Intervals cover the sampling error, and take the models as true. Histograms, ``lmgf0``,
-    ``lmgf1`` and exponents are those at n = 64, or at the largest of ``sizes``. The functions are
-    called again for each new n, so what they read must not change while the result is in use.
+    ``lmgf1`` and exponents are those at n = 64, or at the largest of ``sizes``. Answers are for
+    the functions as they are now: the variables, arrays and networks that they read are copied. If
+    something that cannot be copied changes, such as a class's attribute, new questions are refused.
 
     Args:
         key: A random key.
@@ -56,14 +58,13 @@ def analyze_model(
             raise ValueError(
                 f"{name} must be a function from n to a model, such as lambda n: IID(model, n)"
             )
-    frozen = pure(statistic)
-    statistic = frozen if isinstance(statistic, MeanOf) else statistic
+    pure(statistic)  # It refuses what cannot be called.
     allowed = None if sizes is None else tuple(np.unique(checks.observations(sizes)).tolist())
     if allowed == ():
         raise ValueError("sizes must not be empty")
-    seed = seed_of(key)
-    h0 = ModelSource((*seed, 0), statistic, model0, 1, (rel_error, budget), allowed)
-    h1 = ModelSource((*seed, 1), statistic, model1, -1, (rel_error, budget), allowed)
+    seed, snapshot = seed_of(key), Snapshot(statistic, model0, model1)
+    h0 = ModelSource((*seed, 0), snapshot, 1, (rel_error, budget), allowed)
+    h1 = ModelSource((*seed, 1), snapshot, -1, (rel_error, budget), allowed)
     h0.rival, h1.rival = h1, h0
     notes = [
         "The models are taken as true: intervals cover the sampling error alone.",

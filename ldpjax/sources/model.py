@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import cloudpickle
 import jax
 import numpy as np
 
@@ -21,13 +20,14 @@ from ldpjax.caching import cached
 from ldpjax.exact.lattice import Lattice
 from ldpjax.exact.points import Points
 from ldpjax.models import Model
+from ldpjax.models.snapshot import Snapshot
 from ldpjax.precision import host_float64
 from ldpjax.results import Estimate, Status, Verdict
 from ldpjax.sampling.lmgf import sampled_lmgf
 from ldpjax.sampling.noise import Seed
 from ldpjax.sampling.runs import MAX_ERROR
 from ldpjax.sampling.sampler import Sampler
-from ldpjax.sampling.target import Statistic, Target, TooWide
+from ldpjax.sampling.target import Target, TooWide
 from ldpjax.sources.base import Source
 from ldpjax.theory import Lmgf, saddlepoint
 
@@ -36,7 +36,10 @@ _KEPT_SAMPLERS = 6
 
 
 class ModelSource(Source):
-    """The law of T under one model. ``sign`` is that of its errors; ``rival`` is the other."""
+    """The law of T under one model. ``sign`` is that of its errors; ``rival`` is the other.
+
+    ``snapshot`` holds the statistic, and the functions from n to the models of H0 and H1.
+    """
 
     rival: ModelSource
     sampled = True
@@ -45,34 +48,31 @@ class ModelSource(Source):
     def __init__(
         self,
         seed: Seed,
-        statistic: Statistic,
-        model: Callable[[int], Model],
+        snapshot: Snapshot,
         sign: int,
         effort: tuple[float, float | None],
         sizes: tuple[int, ...] | None,
     ) -> None:
-        self.seed, self.statistic, self.model, self.sign = seed, statistic, model, sign
+        self.seed, self.snapshot, self.sign = seed, snapshot, sign
         self.effort, self.sizes = effort, sizes
         self.reference = sizes[-1] if sizes else _REFERENCE_N
         self._x64, self._device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Users' functions are often lambdas, which only cloudpickle can store."""
-        state = super().__getstate__()
-        functions = cloudpickle.dumps({name: state.pop(name) for name in ("statistic", "model")})
-        return state | {"functions": functions, "_device": None}
+        return super().__getstate__() | {"_device": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(cloudpickle.loads(state.pop("functions")), **state)
+    @property
+    def model(self) -> Callable[[int], Model]:
+        return self.snapshot.functions[1 if self.sign > 0 else 2]
 
     @contextlib.contextmanager
     def _as_written(self) -> Iterator[None]:
         """Some questions are asked in float64 on the CPU, but a model runs as it was given."""
-        with jax.enable_x64(self._x64), jax.default_device(self._device):
+        with jax.enable_x64(self._x64), jax.default_device(self._device), self.snapshot.unchanged():
             yield
 
     def _start(self, n: int, purpose: int) -> tuple[Seed, Target]:
-        return (*self.seed, n, purpose), Target(self.statistic, self.model(n), n=n)
+        return (*self.seed, n, purpose), Target(self.snapshot.functions[0], self.model(n), n=n)
 
     @cached(_KEPT_SAMPLERS)
     def _sampler(self, n: int, sign: int) -> Sampler | None:
@@ -126,11 +126,14 @@ class ModelSource(Source):
     @cached(4096)
     def nearest(self, n: int) -> int:
         """A model may refuse some n, as an image refuses too large a target."""
-        if self.sizes or self._exists(n):
+        if self.sizes:
             return n
-        taken = self.reference if self._exists(self.reference) else 1
-        toward = range(n, taken, 1 if taken > n else -1)
-        return n + toward.step * bisect.bisect_left(toward, True, key=self._exists)
+        with self.snapshot.unchanged():
+            if self._exists(n):
+                return n
+            taken = self.reference if self._exists(self.reference) else 1
+            toward = range(n, taken, 1 if taken > n else -1)
+            return n + toward.step * bisect.bisect_left(toward, True, key=self._exists)
 
     @cached(64)
     def _lmgf(self, n: int) -> Lmgf:
