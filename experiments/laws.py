@@ -110,6 +110,12 @@ def nodes(name: str) -> tuple[np.ndarray, np.ndarray]:
 def true_threshold(name: str, n: int, p: float) -> tuple[float, float]:
     """The lowest threshold on the mean whose upper tail is at most p, and that tail."""
     x, w = nodes(name)
+    if n == 1 and not LAWS[name].lattice:  # No grid is fine enough near the end of a bounded law.
+
+        def gap(at: float) -> float:
+            return sum(share * law.sf(at) for share, law in LAWS[name].parts) - p
+
+        return optimize.brentq(gap, x[0], x[-1], xtol=1e-16), p
     kept = (np.cumsum(w) > 1e-4 * p / n) & (np.cumsum(w[::-1])[::-1] > 1e-4 * p / n)
     x, w = x[kept], w[kept]
     mean = w @ x

@@ -43,9 +43,13 @@ def _documents(rng: np.random.Generator) -> bool:
     return math.isnan(a.required_n(1e-6, 1e-6).n) and found.log_lower < truth < found.log_upper
 
 
-def _pairs(rng: np.random.Generator) -> bool:
-    scores, pairs = all_pairs(rng)
-    return stats.norm.isf(1e-3) < ldp.analyze(scores, subjects0=pairs).threshold(1, 1e-3) < 4
+def _pairs(low: float, high: float) -> Case:
+    def case(rng: np.random.Generator) -> bool:
+        scores, pairs = all_pairs(rng)
+        ratio = ldp.analyze(scores, subjects0=pairs).threshold(1, 1e-3) / stats.norm.isf(1e-3)
+        return low < ratio < high
+
+    return case
 
 
 def _runs(dependence: str) -> Case:
@@ -83,7 +87,8 @@ def _unflagged(rng: np.random.Generator) -> bool:
 _DRIFT = laws.slow_drift()
 CASES: dict[str, tuple[Case, int, float]] = {
     "3,000 documents: no n, and the interval holds the true false alarms": (_documents, 20, 0.9),
-    "All pairs of 400 identities: the threshold for 1e-3 is from 3.09 to 4": (_pairs, 100, 0.93),
+    "All pairs of 400 identities: the threshold for 1e-3 holds": (_pairs(1, math.inf), 100, 0.93),
+    "The same: it is at most a fifth too high": (_pairs(0, 1.2), 100, 0.5),
     **{
         f"{name}, {reading}: {claim}": (case(dependence), repeats, 0.9)
         for dependence, reading in (("auto", "undeclared"), ("series", "as a series"))

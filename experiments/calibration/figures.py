@@ -37,7 +37,7 @@ def judged(chosen: float, truth: float, center: float) -> Row:
     if math.isnan(chosen):
         return {}
     return {
-        "holds": float(chosen >= truth - 1e-9),
+        "holds": float(chosen >= truth - 1e-13),
         "distance": (chosen - center) / (truth - center),
     }
 

@@ -174,9 +174,13 @@ class BatchTail(Caching):
         upper = np.clip(np.logaddexp(seen, jump), self._floor(n, confidence), 0.0)
         out_of_range = verdicts.log_out_of_range(n, self.samples, confidence)
         if cut <= self._ceiling < math.inf:  # It takes so many unseen scores, even at the ceiling.
-            needed = np.ceil(n * np.maximum(cut - self._top, 0) / np.maximum(self._ceiling - self._top, 1e-300))
+            needed = np.ceil(
+                n * np.maximum(cut - self._top, 0) / np.maximum(self._ceiling - self._top, 1e-300)
+            )
             chance = np.exp(verdicts.log_out_of_range(1, self.samples, confidence))
-            out_of_range = np.log(np.maximum(betainc(needed.clip(1, n), n + 1 - needed.clip(1, n), chance), 1e-300))
+            out_of_range = np.log(
+                np.maximum(betainc(needed.clip(1, n), n + 1 - needed.clip(1, n), chance), 1e-300)
+            )
         return seen, jump, np.where(cut > self._top, np.minimum(upper, out_of_range), upper)
 
     def log_upper(self, n: int, cut: float, confidence: float) -> Floats:

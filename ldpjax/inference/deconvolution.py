@@ -124,11 +124,17 @@ class _Binned(NamedTuple):
 def mixtures(
     x: Floats, noise: Floats, skewness: Floats, weights: Floats
 ) -> tuple[Mixture, Mixture]:
-    """The mixture that means of about unit size call for, and the best single normal law."""
+    """The mixture that means of about unit size call for, and one normal law of the same moments.
+
+    The second rests on the noise's variance alone, whatever its shape.
+    """
     binned = _Binned.of(x, noise, skewness, weights)
     fits = [binned.fitted(Mixture(np.ones(1), np.zeros(1), np.ones(1)), 200)]
     while len(fits) < _MOST_COMPONENTS:
         if (richer := binned.grown(fits[-1][1]))[0] < fits[-1][0] + _WORTH_A_COMPONENT:
             break
         fits.append(richer)
-    return fits[-1][1], fits[0][1]
+    precision = 1 / (fits[0][1].variances + noise)
+    mean = np.average(x, weights=weights * precision)
+    variance = np.average((x - mean) ** 2 - noise, weights=weights * precision**2)
+    return fits[-1][1], Mixture(np.ones(1), np.array([mean]), np.array([max(variance, 0.0)]))

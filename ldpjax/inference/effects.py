@@ -27,7 +27,7 @@ from ldpjax.inference.noise import Noise
 
 _NORMAL_ROWS = 20
 _MOST_SKEWNESS, _MOST_KURTOSIS = 0.75, 2.0
-"""Of the noise in a mean that counts as nearly normal. Its lattice must be finer than the noise too."""
+"""Of the noise in a mean that counts as nearly normal. It must also span its lattice step."""
 
 _FEWEST_IN_A_STRATUM = 50
 _LENGTH_MATTERS = 0.02
@@ -84,7 +84,9 @@ class Effects:
         self, means: Floats, lengths: Any, noise: Noise, span: float, independent: float
     ) -> None:
         self._noise, self._center, count = noise, float(np.median(means)), means.size
-        self._unit = math.sqrt(np.abs(means - self._center).mean() ** 2 + noise.variance(lengths).min())
+        self._unit = math.sqrt(
+            np.abs(means - self._center).mean() ** 2 + noise.variance(lengths).min()
+        )
         self._seen, self._cells = (means - self._center) / self._unit, span / lengths / self._unit
         # The draws only spread means over their lattice cells and pick components, so a fixed seed
         # keeps results reproducible.
@@ -97,13 +99,17 @@ class Effects:
         self._picks, self._fresh = rng.random(count), rng.normal(size=count)
         # Whether the noise is nearly normal is judged by length alone, so as to select on no mean.
         typical = noise.variance(lengths) * noise.spreads.mean() / noise.spreads
-        self._near_normal = (np.abs(self._skewness) <= _MOST_SKEWNESS) & (span**2 <= typical * lengths**2)
+        self._near_normal = (np.abs(self._skewness) <= _MOST_SKEWNESS) & (
+            span**2 <= typical * lengths**2
+        )
         self._near_normal &= noise.kurtosis / terms <= _MOST_KURTOSIS
 
         worth, error = independent / count, math.hypot(noise.error, noise.bias)
         apart = _length_matters(self._x, self._own, lengths, error, worth)
         self._fitted, self._normal = (_Components(*np.zeros((3, count))) for _ in range(2))
-        self._mean, self._mean_error, self._variance_error, self._typical_noise = np.zeros((4, count))
+        self._mean, self._mean_error, self._variance_error, self._typical_noise = np.zeros(
+            (4, count)
+        )
         self._bounded = np.zeros(count, bool)
         for members in _strata(lengths) if apart else [np.arange(count)]:
             self._fit(members, lengths[members], worth)

@@ -121,7 +121,7 @@ def _shrunk(squares: Floats, subject: Any, counts: Any) -> Floats:
 def _shape(windows: Windows, spreads: Floats) -> tuple[float, float]:
     """The skewness and excess kurtosis of one row.
 
-    Subjects' unbiased third cumulants give the first. The difference of two rows has half the second.
+    Subjects' unbiased third cumulants give the first. Two rows' difference has half the second.
     """
     lengths, starts = windows.lengths, windows.starts
     residuals = windows.rows - np.repeat(np.add.reduceat(windows.rows, starts) / lengths, lengths)

@@ -44,7 +44,8 @@ _ANGLES = np.radians([0, 30, 55, 75, 90])
 _GRID = np.linspace(0, 1, 72) ** 2 * 40
 
 # The levels of the tests. A fit that is too light is the costly mistake, so it is soon overruled.
-_OVERRULED, _MISFIT = 0.05, 0.002
+# Having been fitted to the same scores, a true law fails that test about 1 time in 10.
+_OVERRULED, _MISFIT, _PARETO_MISFIT = 0.3, 0.002, 0.05
 _HEAVY_EVIDENCE, _LIGHT_EVIDENCE = 3.0, ndtri(0.1)
 
 _NEVER = -1e12
@@ -301,12 +302,28 @@ class ParetoTail(Caching):
         return self._evidence > _HEAVY_EVIDENCE and math.isinf(self._end)
 
     @functools.cached_property
-    def _fit(self) -> _Fit:
-        """The fit to the most scores that the largest ones agree with."""
+    def _broad(self) -> _Fit:
         # Past 250 m^¼ scores, the model's own error would outweigh the sampling error.
         most = min(self.samples / 3, 250 * self.samples**0.25)
         cells = _Cells.of(self._points, self._span, max(most, self._usual))
-        fit = _Fit.of(cells, min(self._points.quantile(0.5), cells.edges[0]), _POWERS)
+        return _Fit.of(cells, min(self._points.quantile(0.5), cells.edges[0]), _POWERS)
+
+    @functools.cached_property
+    def _overruled(self) -> ParetoTail | None:
+        """The broad fit, if it was set aside only as too light. No limit may then fall below it."""
+        if self._fit is self._broad or self._broad.p_values()[1] <= _MISFIT:
+            return None
+        return self._with(self._broad)
+
+    def _with(self, fit: _Fit) -> ParetoTail:
+        other = copy.copy(self)
+        other._fit, other._overruled = fit, None
+        return other
+
+    @functools.cached_property
+    def _fit(self) -> _Fit:
+        """The fit to the most scores that the largest ones agree with."""
+        fit = self._broad
         outliers, misfit = fit.p_values()
         wanted, fits = self._usual, outliers > _OVERRULED and misfit > _MISFIT
         while not fits and wanted >= 2:
@@ -315,14 +332,16 @@ class ParetoTail(Caching):
             outliers, misfit = fit.p_values()
             # Scores that fall off faster than the lightest law are bounded by it, fit or not.
             lightest = fit.profile.best.index == _INDICES[0]
-            wanted, fits = wanted / 4, outliers > _OVERRULED and (lightest or misfit > _OVERRULED)
+            wanted, fits = (
+                wanted / 4,
+                outliers > _OVERRULED and (lightest or misfit > _PARETO_MISFIT),
+            )
         return fit
 
     def refitted(self, exceedances: float) -> ParetoTail:
         """The generalized Pareto fit to so many of the top scores, to show what the level does."""
-        other, cells = copy.copy(self), _Cells.of(self._points, self._span, exceedances)
-        other._fit = _Fit.of(cells, cells.edges[0], np.ones(1))
-        return other
+        cells = _Cells.of(self._points, self._span, exceedances)
+        return self._with(_Fit.of(cells, cells.edges[0], np.ones(1)))
 
     def _score(self, x: float) -> float:
         """The score at a point of the fit's own scale."""
@@ -397,7 +416,10 @@ class ParetoTail(Caching):
         if direction > 0 and rate:
             tangent = np.where(excess > horizon, _HORIZON - rate * (excess - horizon), 0.0)
             log_p = np.minimum(log_p, tangent)
-        return np.where(x < self._end, log_p, _NEVER) + math.log(self.exceedances / self.samples)
+        log_p = np.where(x < self._end, log_p, _NEVER) + math.log(self.exceedances / self.samples)
+        if direction > 0 and self._overruled:
+            return np.maximum(log_p, self._overruled.log_survival(x, confidence))
+        return log_p
 
     def log_unseen(self, x: Any, confidence: float) -> Any:
         """The upper limit of the survival beyond the largest score.

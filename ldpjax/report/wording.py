@@ -113,7 +113,15 @@ def _false_alarms_alone(found: Findings) -> str:
 def _if_correlated(found: Findings, n: int, errors: Findings) -> str:
     """Equal correlation ρ among n scores multiplies their mean's variance by 1 + (n − 1)ρ."""
     assumed = [
-        (words, float(log_ndtr(ndtri_exp(errors[error].log_plugin) / math.sqrt(1 + (n - 1) * _CORRELATION))), found[target])
+        (
+            words,
+            float(
+                log_ndtr(
+                    ndtri_exp(errors[error].log_plugin) / math.sqrt(1 + (n - 1) * _CORRELATION)
+                )
+            ),
+            found[target],
+        )
         for name, error, words, target in _ERRORS
         if found.get("reading", {}).get(name) == "independent"
     ]
@@ -153,8 +161,8 @@ def _floor(found: Findings) -> str:
     n, limit, error = best["n"], best["log10_upper"] * LOG_10, floor["estimate"]
     known = error.ok or error.log_upper <= min(limit, math.log(0.5))
     sentences = [
-        "However many are averaged, the errors level off at the share of subjects whose own mean is "
-        "past the threshold.",
+        "However many are averaged, the errors level off at the share of subjects whose own mean "
+        "is past the threshold.",
         f"That floor is {numbers.rate(error)}." if known else "These data do not show that floor.",
     ]
     if limit < math.log(0.5):
@@ -174,15 +182,20 @@ def _subjects_needed(found: Findings) -> str:
     least, counted = (found["floor"][f"subjects_to_{way}"] for way in ("extrapolate", "count"))
     if counted is None:
         return "More subjects would not reach the targets; a better detector might."
-    if have >= counted or Status.SHORT_SUBJECTS in (found["status"], found["floor"]["estimate"].status):
+    if have >= counted or Status.SHORT_SUBJECTS in (
+        found["status"],
+        found["floor"]["estimate"].status,
+    ):
         return "Settling the targets would take more rows of each subject."
-    one, many = ("identity", "identities") if found["reading"][name] == "pairs" else ("subject", "subjects")
+    one, many = (
+        ("identity", "identities") if found["reading"][name] == "pairs" else ("subject", "subjects")
+    )
     fitted = f"at least {least:,} by a fitted tail, and " if have < least else ""
     listed = " If they are the only ones that will occur, they are groups (--group)." * (have < 10)
     return (
-        f"{name.upper()} has {have:,} {one if have == 1 else many}, and counting shows nothing below "
-        f"{numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets would "
-        f"take {fitted}about {float(f'{counted:.2g}'):,.0f} by counting.{listed}"
+        f"{name.upper()} has {have:,} {one if have == 1 else many}, and counting shows nothing "
+        f"below {numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets "
+        f"would take {fitted}about {float(f'{counted:.2g}'):,.0f} by counting.{listed}"
     )
 
 

@@ -22,7 +22,7 @@ from ldpjax.inference.deviates import TiltTable
 from ldpjax.inference.joins import Joins, block_tables
 from ldpjax.inference.memory import Memory
 from ldpjax.inference.pareto import ParetoTail
-from ldpjax.inference.tail import Tail, is_open_ended
+from ldpjax.inference.tail import Tail, is_open_ended, may_step_up
 from ldpjax.inference.windows import CONTRADICTION, Count
 from ldpjax.results import CONFIDENCE, Status, Verdict
 from ldpjax.sources.independent import Independent
@@ -73,7 +73,8 @@ class Series(Unknown):
         return length
 
     def _holds_variances(self, n: int, length: int) -> bool:
-        if length < self._spread_length and _gap(self.spreads, n, length, None) > _LARGEST_GAP:  # type: ignore[arg-type]
+        drifting = self.spreads if length < self._spread_length else None
+        if drifting and _gap(drifting, n, length, None) > _LARGEST_GAP:
             return False
         # A weak part of the dependence may come from rare spells, so blocks must hold most of it.
         if self.sums.missed(length, self.memory) > 1:
@@ -99,11 +100,18 @@ class Series(Unknown):
     def _alone(self) -> Independent:
         return Independent(self.summary, self.bounds)
 
+    @cached(2)
+    def _end(self, sign: int) -> float:
+        """Where single scores end at a tie, so do their means."""
+        points = self.summary.points.oriented(sign)
+        goes_on = self._alone.fit(sign) or may_step_up(points, self.lattice(1).span)
+        return self.ceiling(sign) if goes_on else float(points.values[-1])
+
     @cached(64)
     def _blocks(self, length: int, sign: int, smooth: bool, bursts: bool) -> Tail:
         values, counts = self._means(length).oriented(sign)
         points = Points(values, counts * self._samples(length) / counts.sum())
-        span, ceiling, unseen = self.lattice(length).span, self.ceiling(sign), None
+        span, ceiling, unseen = self.lattice(length).span, self._end(sign), None
         if is_open_ended(points, ceiling):
             # A mean's tail index is at most that of its terms, which far more scores measure.
             # Blocks look heavier than that for as far as bursts or a drifting spread matter.
@@ -131,6 +139,15 @@ class Series(Unknown):
         self, plan: _Plan, cut: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
         tail, joins = self._tail_of(plan, sign), self._joins(plan, sign, confidence)
+        if cut > (end := self._end(sign)):  # The limit at the end holds beyond it.
+            upper = self._by_blocks(
+                plan,
+                end - max(self.lattice(plan.n).span / 2, 4 * math.ulp(end)),
+                sign,
+                confidence,
+                False,
+            ).upper
+            return Verdict(-math.inf, -math.inf, upper, Status.BEYOND_DATA, "blocks")
         found = tail.assess(plan.blocks, cut, confidence, lower)
         # Negative correlation narrows the bulk, but takes nothing from one wild score.
         upper = max(
@@ -206,7 +223,10 @@ class Series(Unknown):
                 if counted.upper < found.upper and counted.extrapolated:
                     found = found._replace(upper=counted.upper, extrapolated=True)
             short = lower and found.status == Status.TOO_FEW_SAMPLES
-            if short and self._alone.assess(n, threshold, sign, confidence, False).status == 0:
+            if (
+                short
+                and self._alone.assess(n, threshold, sign, confidence, False).status == Status.OK
+            ):
                 return found._replace(status=Status.DEPENDENT_ROWS)
             return found
         if n <= self.sums.longest:

@@ -166,7 +166,8 @@ class Subjects(Counted):
 
     def _log_unseen(self, n: int, cut: float, sign: int, confidence: float) -> float:
         """The chance of a subject or identity beyond all those seen, whose T reaches the cut."""
-        terms = [-math.inf]
+        # Noise hides part of the effects' tail, so its fit is allowed only half of the risk.
+        terms, level = [-math.inf], (1 + confidence) / 2
         for units, places, fit, rest in self._populations(sign, confidence):
             if units < ENOUGH_CLUSTERS:
                 terms.append(log_out_of_range(places, units, confidence))
@@ -174,7 +175,7 @@ class Subjects(Counted):
                 scale, needed = self.single_bulk[1], cut - fit.largest
                 std = max(math.sqrt(rest + self._noise_variance(n)), 1e-9 * scale)
                 found = log_jump(
-                    lambda excess, fit=fit: fit.log_unseen(fit.largest + excess, confidence),  # type: ignore[misc]
+                    lambda excess, fit=fit: fit.log_unseen(fit.largest + excess, level),  # type: ignore[misc]
                     lambda excess, needed=needed, std=std: (needed - excess) / std,  # type: ignore[misc]
                     needed,
                     std,

@@ -143,3 +143,9 @@ def test_a_headline_that_assumes_independence_says_what_that_is_worth():
     raised = stats.norm.sf(a.threshold(n, 1e-6) / math.sqrt((1 + 0.05 * (n - 1)) / n))
     assert "confidence, if the observations are independent." in text
     assert f"0.05 among the {n} would raise false alarms to about {100 * raised:.2g}%" in text
+
+
+def test_means_of_a_binary_series_end_where_its_scores_do():
+    rng = np.random.default_rng(6)
+    classes = (np.repeat(1.0 * (rng.random(6000) < p), 5) for p in (0.1, 0.8))
+    assert 150 < ldp.analyze(*classes, dependence="series").required_n(1e-6, 1e-6).n < 500

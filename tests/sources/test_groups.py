@@ -61,3 +61,13 @@ def test_dependence_within_groups_is_found(count):
     rows = rng.normal(size=6000) + 5 * labels
     assert not ldp.analyze(rows, groups0=labels).is_dependent
     assert ldp.analyze(rows + np.repeat(rng.normal(size=1200), 5), groups0=labels).is_dependent
+
+
+def test_many_constant_groups_within_a_shown_range():
+    ratings = np.random.default_rng(4).integers(0, 5, 6000)
+    assert (
+        ldp.analyze(np.zeros(6000), ratings, groups0=np.arange(6000) // 200)
+        .required_n(1e-6, 1e-6)
+        .n
+        < 60
+    )

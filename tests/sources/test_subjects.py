@@ -150,3 +150,32 @@ def test_the_users_sign_and_a_pickle():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         ldp.analyze(**options)
+
+
+def test_effects_that_differ_with_length():
+    rng, lengths = np.random.default_rng(6), np.repeat([5, 300], [600, 1400])
+    ids = np.repeat(np.arange(2000), lengths)
+    effects = np.where(lengths == 5, rng.normal(0, 0.5, 2000), 0)
+    found = ldp.analyze(rng.normal(effects[ids]), subjects0=ids).false_alarm(300, 0.3)
+    assert found.log_p == pytest.approx(math.log(0.3 * stats.norm.sf(0.3 / 0.503)), abs=0.4)
+
+
+@pytest.mark.parametrize(("rows", "n"), [(10, 20), (10, 100), (100, 1000)])
+def test_binary_scores_are_right_or_withheld(rows, n):
+    rng = np.random.default_rng(7)
+    tokens = 1.0 * (rng.random((3000, rows)) < rng.beta(0.3, 3, (3000, 1)))
+    found = ldp.analyze(list(tokens)).false_alarm(n, 0.3, confidence=0.9999)
+    assert found.ok or rows == 10
+    assert found.log_lower < stats.betabinom.logsf(0.3 * n - 0.5, n, 0.3, 3) < found.log_upper
+
+
+@pytest.mark.parametrize("rows", [3, 8])
+def test_skewed_noise_does_not_pass_for_effects(rows):
+    a = ldp.analyze(list(np.random.default_rng(8).exponential(size=(5000, rows))))
+    found = a.false_alarm(100, 1.15, confidence=0.9999)
+    assert found.log_lower < stats.gamma.logsf(115, 100) < found.log_upper
+
+
+def test_rows_that_are_all_zero_do_not_rule_out_a_one():
+    found = ldp.analyze(np.zeros(3000), subjects0=np.arange(3000) // 6).false_alarm(595, 1e-3)
+    assert found.log_upper > stats.binom.logsf(0, 595, 1e-4)
