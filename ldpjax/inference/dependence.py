@@ -122,6 +122,7 @@ def _scales(feature: _Feature) -> Iterator[tuple[float, float]]:
     raised = tilts[:, None] * points.values
     log_mgf = raised.max(1) + np.log(np.exp(raised - raised.max(1)[:, None]) @ points.counts)
     length, within, discrete = 1, 0.0, weights.max() > 0.05
+    end = float(max(weights[0], weights[-1]))
     while blocks.size >= _FEWEST_BLOCKS:
         # The sum of all products of two rows in one block, and half of those in adjacent blocks,
         # is a quadratic form. A gamma law takes its first three cumulants.
@@ -137,7 +138,13 @@ def _scales(feature: _Feature) -> Iterator[tuple[float, float]]:
         windows = {2: pairs} if length <= 4 else {}
         if length >= 4:
             windows |= {3: pairs[1:] + blocks[:-2], 4: pairs[2:] + pairs[:-2]}
-        extremes = [_extremes(x, k * length * log_mgf, tilts, discrete) for k, x in windows.items()]
+        # Where a window could lie wholly among the ties at one end, its extremes are a lattice too.
+        extremes = [
+            _extremes(
+                x, k * length * log_mgf, tilts, discrete or x.size * end ** (k * length) > 0.01
+            )
+            for k, x in windows.items()
+        ]
         yield (
             float(gammaincc(shape, max(shape + deviate * math.sqrt(shape), 0))),
             min(extremes) * len(extremes),

@@ -66,6 +66,13 @@ def test_independent_rows_are_rarely_called_dependent():
     assert flagged <= 4
 
 
+@pytest.mark.parametrize("share", [0.01, 0.02, 0.04])
+def test_ties_at_the_ends_are_not_taken_for_dependence(share):
+    rng = np.random.default_rng(2)
+    saturated = (np.clip(rng.random(10_000), share, 1 - share) for _ in range(100))
+    assert sum(map(is_dependent, saturated)) <= 2
+
+
 @pytest.mark.parametrize("kind", ["runs", "volatility", "interleaved", "drift"])
 def test_dependence_of_many_kinds_is_found(kind):
     rng = np.random.default_rng(3)
