@@ -84,21 +84,20 @@ class Effects:
         self, means: Floats, lengths: Any, noise: Noise, span: float, independent: float
     ) -> None:
         self._noise, self._center, count = noise, float(np.median(means)), means.size
-        self._unit = math.sqrt(
-            np.abs(means - self._center).mean() ** 2 + noise.variance(lengths).min()
-        )
+        variance = noise.variance(lengths)
+        self._unit = math.sqrt(np.abs(means - self._center).mean() ** 2 + variance.min())
         self._seen, self._cells = (means - self._center) / self._unit, span / lengths / self._unit
         # The draws only spread means over their lattice cells and pick components, so a fixed seed
         # keeps results reproducible.
         rng = np.random.default_rng(0)
         self._x = self._seen + self._cells * (rng.random(count) - 0.5)
-        self._own = np.maximum(noise.variance(lengths) / self._unit**2 + self._cells**2 / 12, 1e-12)
+        self._own = np.maximum(variance / self._unit**2 + self._cells**2 / 12, 1e-12)
         terms = np.maximum(lengths / max(noise.limit, 1), 1)
         self._skewness = noise.skewness / np.sqrt(terms)
         self._shifts, self._within = noise_parts(self._own, self._skewness)
         self._picks, self._fresh = rng.random(count), rng.normal(size=count)
         # Whether the noise is nearly normal is judged by length alone, so as to select on no mean.
-        typical = noise.variance(lengths) * noise.spreads.mean() / noise.spreads
+        typical = variance * noise.spreads.mean() / noise.spreads
         self._near_normal = (np.abs(self._skewness) <= _MOST_SKEWNESS) & (
             span**2 <= typical * lengths**2
         )
