@@ -11,7 +11,7 @@ from ldpjax import checks
 from ldpjax.analysis.core import Analysis
 from ldpjax.models import Model, pure
 from ldpjax.models.snapshot import Snapshot
-from ldpjax.sampling.noise import seed_of
+from ldpjax.models.variates import one_key
 from ldpjax.sampling.sampler import check_effort
 from ldpjax.sampling.target import Statistic
 from ldpjax.sources.model import ModelSource
@@ -62,9 +62,9 @@ def analyze_model(
     allowed = None if sizes is None else tuple(np.unique(checks.observations(sizes)).tolist())
     if allowed == ():
         raise ValueError("sizes must not be empty")
-    seed, snapshot = seed_of(key), Snapshot(statistic, model0, model1)
-    h0 = ModelSource((*seed, 0), snapshot, 1, (rel_error, budget), allowed)
-    h1 = ModelSource((*seed, 1), snapshot, -1, (rel_error, budget), allowed)
+    keys, snapshot = jax.random.split(one_key(key)), Snapshot(statistic, model0, model1)
+    h0 = ModelSource(keys[0], snapshot, 1, (rel_error, budget), allowed)
+    h1 = ModelSource(keys[1], snapshot, -1, (rel_error, budget), allowed)
     h0.rival, h1.rival = h1, h0
     notes = [
         "The models are taken as true: intervals cover the sampling error alone.",

@@ -20,17 +20,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ldpjax import checks
+from ldpjax.exact.convolution import Floats
 from ldpjax.models import Model
 from ldpjax.results import Status
-from ldpjax.sampling import chains, kernels, ties
-from ldpjax.sampling.noise import Seed, Stream, seed_of
-from ldpjax.sampling.runs import Array, log_sum
+from ldpjax.sampling import chains, noise, ties
+from ldpjax.sampling.estimate import by_importance, estimate, survey
+from ldpjax.sampling.sampler import goal_of
+from ldpjax.sampling.search import can_search
 from ldpjax.sampling.target import Statistic, Target, check_width
-from ldpjax.sampling.witness import look
 from ldpjax.theory import Lmgf
 
 MAX_TILTS = 256
-_CHAINS, _STEPS = 16, 512
+_STEPS = 512
 _REFINEMENTS = 6
 _MAX_ADDED = 128
 _MAX_RHAT, _MIN_ESS = 1.05, 200
@@ -73,21 +74,23 @@ class _Node(NamedTuple):
     status: Any
 
 
-def _measure(target: Target, seed: Seed, first: Any, tilts: Array, steps: int) -> list[_Node]:
-    groups, nodes = len(first.value) // _CHAINS, []
+def _measure(
+    state: noise.State, target: Target, tilts: Floats, steps: int
+) -> tuple[Any, list[_Node]]:
+    groups, nodes = target.rows(2**24, 1, 16), []
     for start in range(0, len(tilts), groups):
         part = tilts[start : start + groups]
         padded = np.resize(part, groups).astype(target.dtype)
-        found = chains.at_tilts(target, Stream.of(*seed, start), first, padded, steps)
+        state, *found = chains.at_tilts(state, target, padded, steps)
         for tilt, values, accepted in zip(part, *map(np.asarray, found), strict=False):
             nodes.append(_node(tilt, values.astype(np.float64), float(accepted)))
-    return nodes
+    return state, nodes
 
 
-def _node(tilt: float, values: Array, acceptance: float) -> _Node:
+def _node(tilt: float, values: Floats, acceptance: float) -> _Node:
     """Summarize values of shape (chains, steps). Independent chains give the standard errors."""
     if not np.isfinite(values).all():
-        status = Status.NOT_FINITE if np.isnan(values).any() else Status.HEAVY_TAIL
+        status = Status.HEAVY_TAIL if tilt else Status.NOT_FINITE
         return _Node._make([tilt, *[math.nan] * 6, acceptance, status])
     means, squares = values.mean(axis=1), ((values - values.mean()) ** 2).mean(axis=1)
     errors = [x.std(ddof=1) / math.sqrt(len(x)) for x in (means, squares)]
@@ -99,7 +102,7 @@ def _node(tilt: float, values: Array, acceptance: float) -> _Node:
     )
 
 
-def _around_zero(tilts: Array, good: Any, joined: Any) -> slice:
+def _around_zero(tilts: Floats, good: Any, joined: Any) -> slice:
     """The stretch of good nodes, each joined to the next, that holds the tilt 0."""
     low = high = int(np.searchsorted(tilts, 0.0))
     while low > 0 and good[low - 1] and joined[low - 1]:
@@ -119,12 +122,12 @@ def _resolved(nodes: _Node) -> Any:
     return fits & (np.abs(right - left) < 0.2 * (left + right) + 3 * blur)
 
 
-def _fit(nodes: _Node) -> tuple[Array, Array, Array, Array]:
+def _fit(nodes: _Node) -> tuple[Floats, Floats, Floats, Floats]:
     """At each node, log Z, its first two derivatives and its standard error, by least squares."""
     count, width = len(nodes.tilt), np.diff(nodes.tilt)[:, None]
     zero = int(np.searchsorted(nodes.tilt, 0.0))
 
-    def integral(pieces: Array) -> Array:
+    def integral(pieces: Floats) -> Floats:
         total = np.vstack([np.zeros(count + 1), np.cumsum(pieces, axis=0)])
         return total - total[zero]
 
@@ -155,23 +158,33 @@ def _spline(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array
     return value[i] - knots[i] * pivot + rest
 
 
-def _complete(target: Target, seed: Seed, gradients: bool, tilts: Array, fit: Any) -> Any:
-    """Whether probes leave each log Z standing: not if Z is infinite or a mode was missed."""
-    log_z, slope, _, stderr = fit
-    radius = math.sqrt(2 * max(0.0, np.max(tilts * slope - log_z))) + 8
+def _complete(state: noise.State, target: Target, tilts: Floats, fit: Any) -> Any:
+    """Whether tails further out leave each log Z standing: not if it is infinite, or lacks a mode.
+
+    For any c, Z(θ) ≥ exp(θc) · P(T ≥ c). Just past the last tilt the whole sampler gives that tail.
+    Far past it, importance sampling alone gives a part of it, which is enough.
+    """
+    log_z, slope, curvature, stderr = fit
     complete = np.ones(len(tilts), bool)
-    for index, sign in enumerate((1, -1) * 2):
-        level = float(np.max(sign * slope)) if gradients else None
-        kinds = look(target.signed(sign), Stream.of(*seed, index), radius, level)
-        values, log_weights, _ = np.concatenate(kinds, axis=1)
-        with np.errstate(invalid="ignore"):
-            terms = np.outer(tilts, sign * values) + log_weights - math.log(target.batch)
-        seen = log_sum(np.where(np.isnan(terms), -np.inf, terms), axis=1)
-        complete &= (seen < log_z + 4 * stderr + 10) | (tilts == 0)
+    for sign, end in ((1, -1), (-1, 0)):
+        signed, reaches = target.signed(sign), (2.0, 8.0, 32.0, 1e3)
+        plain, goal = survey(state, signed), goal_of(target, 1.0, None)
+        for reach in reaches[: 4 if can_search(target) else 1] if tilts[end] else ():
+            cut = sign * slope[end] + reach * math.sqrt(abs(curvature[end]))
+            # A tail below this depth could not matter.
+            depth = log_z[end] - abs(tilts[end]) * cut
+            own = goal._replace(cut=target.dtype.type(cut), depth=target.dtype.type(depth))
+            found = (
+                by_importance(signed, plain, own)[0]
+                if can_search(target)
+                else estimate(signed, plain, own)
+            )
+            seen = sign * tilts * cut + float(found.total.log_p)
+            complete &= (seen < log_z + 4 * stderr + 3) | (sign * tilts <= 0)
     return complete
 
 
-def _explore(target: Target, seed: Seed, first: Any, wanted: Array, steps: int) -> _Node:
+def _explore(state: noise.State, target: Target, wanted: Floats, steps: int) -> _Node:
     """Chains at the wanted tilts, and at as many between them as integration needs."""
     fresh = np.union1d(wanted, [0.0])
     widest = np.ptp(fresh) / 12
@@ -181,7 +194,8 @@ def _explore(target: Target, seed: Seed, first: Any, wanted: Array, steps: int) 
     ]
     fresh, found = np.unique(np.concatenate(filled)), []
     for attempt in range(_REFINEMENTS + 1):
-        found += _measure(target, (*seed, attempt), first, fresh, steps)
+        state, more = _measure(state, target, fresh, steps)
+        found += more
         nodes = _Node(*np.array(sorted(found, key=lambda node: node.tilt)).T)
         middles = (nodes.tilt[:-1] + nodes.tilt[1:]) / 2
         good = nodes.status == Status.OK
@@ -228,16 +242,16 @@ def tilted_lmgf(
     """
     if np.ndim(n):
         raise ValueError(f"n must be one whole number; got shape {np.shape(n)}")
-    seed, n = seed_of(key), int(checks.observations(n))
+    n = int(checks.observations(n))
     asked = checks.numbers("tilts", tilts).ravel()
     if not (len(asked) <= MAX_TILTS and np.isfinite(asked).all() and asked.any()):
         raise ValueError(f"tilts must be 1 to {MAX_TILTS} finite numbers, not all 0; got {asked}")
     if not isinstance(steps, int | np.integer) or not 32 <= steps <= 2**16:
         raise ValueError(f"steps must be a whole number from 32 to {2**16:,}; got {steps}")
-    return sampled_lmgf(seed, Target(statistic, model), n, asked, steps)
+    return sampled_lmgf(key, Target(statistic, model), n, asked, steps)
 
 
-def sampled_lmgf(seed: Seed, target: Target, n: int, asked: Array, steps: int = _STEPS) -> Lmgf:
+def sampled_lmgf(key: Any, target: Target, n: int, asked: Floats, steps: int = _STEPS) -> Lmgf:
     """:func:`tilted_lmgf`, from checked arguments."""
     copies = 1
     if target.is_mean:
@@ -248,15 +262,12 @@ def sampled_lmgf(seed: Seed, target: Target, n: int, asked: Array, steps: int = 
     grain = 2.0 ** math.floor(math.log2(np.abs(asked).max() * 1e-7))
     wanted = np.rint(asked / grain) * grain * unit
 
-    first = kernels.first_draw(target, Stream.of(*seed, 0), 16 * _CHAINS)
-    nodes = _explore(target, (*seed, 1), first, wanted, steps)
+    nodes = _explore(noise.state_of(key, 1), target, wanted, steps)
     status, joined = nodes.status.astype(int), _resolved(nodes)
     inside = _around_zero(nodes.tilt, status == Status.OK, joined)
     if inside.stop - inside.start > 1:
         fit = _fit(_Node(*(x[inside] for x in nodes)))
-        complete = _complete(
-            target, (*seed, 2), first.gradient is not None, nodes.tilt[inside], fit
-        )
+        complete = _complete(noise.state_of(key), target, nodes.tilt[inside], fit)
         status[inside] = np.select(
             [~complete, fit[2] <= 0], [Status.HEAVY_TAIL, Status.NOT_MIXING], 0
         )
@@ -277,7 +288,7 @@ def sampled_lmgf(seed: Seed, target: Target, n: int, asked: Array, steps: int = 
     last = table.shape[1] - 1
     padded = np.pad(table, [(0, 0), (0, -(last + 1) % 64)], mode="edge")
     at = np.searchsorted(nodes.tilt, wanted)
-    lattice = ties.lattice_of(np.asarray(first.value), target.dtype)
+    lattice = ties.lattice_of(np.asarray(survey(noise.state_of(key), target).values), target.dtype)
     return Lmgf(
         _spline,
         (*padded, last),

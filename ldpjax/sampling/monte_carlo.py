@@ -17,36 +17,34 @@ from ldpjax import checks
 from ldpjax.devices import full_precision, shard
 from ldpjax.models import Model, score_rows
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
-from ldpjax.sampling import ties
-from ldpjax.sampling.noise import Stream, seed_of
+from ldpjax.sampling import noise, ties
 from ldpjax.sampling.target import Statistic, Target
 
 MAX_TRIALS = 10**15
 MAX_WIDTH = 2**24
 _CHUNKS_PER_CALL = 1024
-_TRIALS_PER_KEY = 2**30
-"""Few enough for 32-bit counts, and for the blocks of one stream."""
+_TRIALS_PER_CALL = 2**30
+"""Few enough for 32-bit counts."""
 _FEW_CUTS = 16
 _PILOT = 128
 """The fewest draws from which to tell whether T lies on a lattice."""
 
 
-def _values(target: Target, stream: Stream, sizes: jax.Array | None) -> jax.Array:
+def _values(target: Target, z: jax.Array, sizes: jax.Array | None) -> jax.Array:
     """T for one chunk of draws, of shape (sizes, chunk): from whole draws, or their first n."""
-    z = shard(target.space.draw(stream, target.chunk))
     if sizes is None:
         return jax.vmap(target)(z)[None]
     scores = jax.vmap(lambda z: score_rows(target.statistic.score, target.data(z)))(z)
     return (jnp.cumsum(scores, axis=1)[:, sizes - 1] / sizes).T.astype(target.dtype)
 
 
-def _reached(values: jax.Array, cuts: jax.Array, blocks: int) -> jax.Array:
+def _reached(values: jax.Array, cuts: jax.Array) -> jax.Array:
     """How many values reach each of the rising cuts."""
     if len(cuts) <= _FEW_CUTS:
         return jnp.sum(values >= cuts[:, None], axis=1, dtype=jnp.int32)
     passed = jnp.where(jnp.isnan(values), 0, jnp.searchsorted(cuts, values, side="right"))
     # Most values share a bin, at which a GPU's threads would queue. So neighbours count apart.
-    tables = max(1, min(blocks, len(values) // len(cuts)))
+    tables = max(1, len(values) // max(len(cuts), 4096))
     bins = passed * tables + jnp.arange(len(values)) % tables
     counts = jnp.bincount(bins, length=(len(cuts) + 1) * tables).reshape(-1, tables).sum(axis=1)
     return jnp.cumsum(counts[:0:-1])[::-1].astype(jnp.int32)
@@ -55,25 +53,24 @@ def _reached(values: jax.Array, cuts: jax.Array, blocks: int) -> jax.Array:
 @jax.jit
 @full_precision()
 def count(
-    target: Target, stream: Stream, trials: Any, sizes: Any, cuts: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Over under 2³¹ trials: those that reach each cut, and those that are NaN.
+    target: Target, state: noise.State, trials: Any, sizes: Any, cuts: jax.Array
+) -> tuple[noise.State, jax.Array, jax.Array, jax.Array]:
+    """The next state; and over under 2³¹ trials, those that reach each cut and those that are NaN.
 
     The first values of the last chunk come too, as a pilot sample.
     """
-    pilot = min(max(_PILOT, target.block), target.chunk)
+    pilot = min(_PILOT, target.chunk)
 
     def add(step: jax.Array, totals: Any) -> Any:
-        values = _values(target, target.streams(stream, step, target.chunk), sizes)
+        state, z = target.space.draw(totals[0], target.chunk, far=True)
+        values = _values(target, shard(z), sizes)
         wanted = jnp.arange(target.chunk) < trials - step * target.chunk
-        reached = jax.vmap(_reached, (0, 0, None))(
-            jnp.where(wanted, values, jnp.nan), cuts, target.chunk // target.block
-        )
+        reached = jax.vmap(_reached)(jnp.where(wanted, values, jnp.nan), cuts)
         undefined = jnp.sum(jnp.isnan(values) & wanted, axis=1, dtype=jnp.int32)
-        return totals[0] + reached, totals[1] + undefined, values[:, :pilot]
+        return state, totals[1] + reached, totals[2] + undefined, values[:, :pilot]
 
     zeros = jnp.zeros(cuts.shape, jnp.int32)
-    start = zeros, zeros[:, 0], jnp.zeros((len(cuts), pilot), target.dtype)
+    start = state, zeros, zeros[:, 0], jnp.zeros((len(cuts), pilot), target.dtype)
     return jax.lax.fori_loop(0, (trials + target.chunk - 1) // target.chunk, add, start)
 
 
@@ -84,12 +81,6 @@ def counted(events: Any, undefined: Any, trials: int, confidence: float = CONFID
     status = np.select([undefined > 0, events == 0], [Status.NOT_FINITE, Status.NO_EVENTS], 0)
     with np.errstate(divide="ignore"):
         return Estimate.of(np.log(events / trials), lower, upper, status, "monte carlo")
-
-
-def _rounded_up(cuts: NDArray[np.float64], dtype: Any) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        nearest = cuts.astype(dtype)
-    return np.where(nearest < cuts, np.nextafter(nearest, np.array(np.inf, dtype)), nearest)
 
 
 def monte_carlo_tail(
@@ -123,7 +114,7 @@ def monte_carlo_tail(
         >>> round(float(estimate.p), 2)
         0.16
     """
-    seed, sign, thresholds = seed_of(key), checks.side(side), ties.thresholds_of(threshold)
+    state, sign, thresholds = noise.state_of(key), checks.side(side), ties.thresholds_of(threshold)
     total = checks.numbers("trials", trials)
     if total.ndim or not 1 <= total <= MAX_TRIALS or total != np.rint(total):
         raise ValueError(f"trials must be a whole number from 1 to {MAX_TRIALS:.0e}; got {trials}")
@@ -146,24 +137,22 @@ def monte_carlo_tail(
     longest = int(np.bincount(rows.ravel()).max())
     cuts = np.full((rows.max() + 1, 2 ** (longest - 1).bit_length()), np.inf, target.dtype)
 
-    def run(done: int, trials: int) -> list[NDArray[Any]]:
-        index, within = divmod(done, _TRIALS_PER_KEY)
-        stream = Stream.of(*seed, index)._replace(block=np.uint32(within // target.block))
-        return jax.device_get(count(target, stream, np.int32(trials), sizes, cuts.copy()))
+    def run(trials: int) -> list[NDArray[Any]]:
+        nonlocal state
+        state, *counts = count(target, state, np.int32(trials), sizes, cuts.copy())
+        return jax.device_get(counts)
 
-    pilot = np.hstack([run(done, 1)[2] for done in range(0, _PILOT, target.chunk)])
+    pilot = np.hstack([run(1)[2] for _ in range(0, _PILOT, target.chunk)])
     columns = np.zeros_like(rows)
     for row, values in enumerate(pilot):
-        exact = ties.cuts_of(
-            thresholds[rows == row], ties.lattice_of(values, target.dtype), target.dtype
-        )
+        exact = ties.cuts_of(thresholds[rows == row], values, 1, target.dtype)
         distinct, columns[rows == row] = np.unique(exact, return_inverse=True)
-        cuts[row, : len(distinct)] = _rounded_up(distinct, target.dtype)
+        cuts[row, : len(distinct)] = distinct
 
     reached, undefined = np.zeros(cuts.shape, np.int64), np.zeros(len(cuts), np.int64)
-    per_call = min(_CHUNKS_PER_CALL * target.chunk, _TRIALS_PER_KEY)
+    per_call = min(_CHUNKS_PER_CALL * target.chunk, _TRIALS_PER_CALL)
     for done in range(0, trials, per_call):
-        counts = run(done, min(per_call, trials - done))
+        counts = run(min(per_call, trials - done))
         reached += counts[0]
         undefined += counts[1]
     above, undefined = reached[rows, columns], undefined[rows]

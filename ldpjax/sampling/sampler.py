@@ -1,46 +1,34 @@
-"""Choosing a method for each level, and deciding when to believe it.
-
-The cheapest method goes first: the shortcut for sums, then tilting, then splitting, each with
-longer runs if its runs disagree. An estimate stands only if its chains mixed, its independent runs
-agree, and the probes find nothing that it missed. Otherwise the level passes to the next method.
-After the last it gets a status, and the upper limit of the highest trusted level below it.
-"""
+"""One tail of one statistic, at any number of thresholds, as estimates with intervals."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
+from scipy.special import stdtrit
 
 from ldpjax import checks
-from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
-from ldpjax.sampling import kernels, ties
-from ldpjax.sampling.ladders import Ladder
-from ldpjax.sampling.noise import Seed, Stream
-from ldpjax.sampling.runs import MAX_ERROR, MIN_RUNS, Array, Summary, log_sum, log_tails, summarize
-from ldpjax.sampling.splitting import Levels
-from ldpjax.sampling.sums import Sums
+from ldpjax.exact.convolution import Floats
+from ldpjax.exact.lattice import Lattice
+from ldpjax.exact.points import Points
+from ldpjax.exact.search import invert_tail
+from ldpjax.results import CONFIDENCE, Estimate, Side, Status, Verdict, binomial_interval
+from ldpjax.sampling import iid, inverse, noise, progress, ties, weighted
+from ldpjax.sampling.estimate import METHODS, Found, Survey, by_importance, estimate, survey
+from ldpjax.sampling.search import can_search
+from ldpjax.sampling.smc import Goal
 from ldpjax.sampling.target import MAX_WIDTH, Target, check_width
-from ldpjax.sampling.tilting import Tilts
-from ldpjax.sampling.witness import Witness
+from ldpjax.sampling.weighted import MAX_ERROR, Total
 
-_MAX_VARIANCE = 1.2
-_SAMPLE_BATCHES = 16
-_SMALL_ENOUGH = math.log(1e-100)
-_SCATTERED = Status.TOO_FEW_SAMPLES
-"""Runs that disagree, which longer runs may cure. It leaves this module as NOT_MIXING."""
-_MISSED = Status.NOT_CONVERGED
-"""Probes that contradict the runs. It too leaves as NOT_MIXING."""
-_CURES = {
-    (Tilts, True): [_SCATTERED],
-    # Under an infinite Z, tilted chains run off until the statistic overflows.
-    (Levels, False): [_SCATTERED, _MISSED, Status.NOT_MIXING, Status.NOT_FINITE],
-    (Levels, True): [_SCATTERED, Status.NOT_MIXING],
-}
-"""The failures that make a ladder worth trying, by its kind and whether its runs are long."""
+_SMALL_VECTORS = 8
+"""Sobol points reach the far tails of this many dimensions. Larger observations use them only where
+the whole draw has more than ``_SAMPLED_WIDTH`` numbers."""
+_SAMPLED_WIDTH = 2**12
+_TOO_SMALL = math.log(1e-100)
+_KEPT_RUNS = 8
 
 
 def check_effort(rel_error: float, budget: float | None) -> None:
@@ -50,262 +38,201 @@ def check_effort(rel_error: float, budget: float | None) -> None:
         raise ValueError(f"budget must be a number of evaluations, at least 1; got {budget}")
 
 
+def goal_of(target: Target, rel_error: float, budget: float | None) -> Goal:
+    """The settings for one target, still without a cut."""
+    check_effort(rel_error, budget)
+    budget = min(2e8, max(6e9 / target.width, 1e5)) if budget is None else budget
+    numbers = math.nan, min(rel_error, MAX_ERROR), min(budget, 1e30), -math.inf, -math.inf
+    return Goal(*np.array(numbers, target.dtype))
+
+
+def _answer(found: Total, confidence: float, method: str) -> Verdict:
+    log_p, error, freedom = map(float, found)
+    margin = float(stdtrit(freedom, (1 + confidence) / 2)) * error
+    return Verdict(min(log_p, 0.0), log_p - margin, log_p + margin, Status.OK, method)
+
+
 class Sampler:
-    """One tail of one statistic. It keeps its ladders, so nearby questions cost little."""
+    """Inside, every tail is an upper one: sign·T ≥ cut. The same question gets the same answer."""
 
     def __init__(
-        self,
-        seed: Seed,
-        target: Target,
-        side: Side,
-        rel_error: float,
-        budget: float | None,
+        self, key: Any, target: Target, side: Side, rel_error: float, budget: float | None
     ) -> None:
-        check_effort(rel_error, budget)
-        self.seed, self.sign = seed, checks.side(side)
+        self.state, self.sign = noise.state_of(key), checks.side(side)
         self.target = target = target.signed(self.sign)
-        self.error = min(float(rel_error), MAX_ERROR)
-        self.budget = min(2e8, 6e9 / target.width) if budget is None else float(budget)
-        self.sums = None
+        self.goal, self.exact = goal_of(target, rel_error, budget), None
         if target.is_mean:
             one = target.one_observation()
             check_width(one)
-            sums = Sums(one, target.space.copies[0], (*seed, 0))
-            self.sums = sums if sums.usable else None
-        if self.sums is None:
+            if one.width <= _SMALL_VECTORS or target.width > _SAMPLED_WIDTH:
+                exact = iid.Convolution(self.state, one, target.space.copies[0])
+                self.exact = exact if exact.usable else None
+        if self.exact is None:
             check_width(target)
-        self._ladder: Callable[..., Ladder] = functools.cache(self._build)
+        self.run = functools.lru_cache(_KEPT_RUNS)(self._run)
+        self._located: list[tuple[float, Found]] = []
 
     @functools.cached_property
-    def _first(self) -> kernels.Particles:
-        return kernels.first_draw(self.target, Stream.of(*self.seed, 1), self.target.batch)
+    def _plain(self) -> Survey:
+        return survey(self.state, self.target)
 
     @functools.cached_property
-    def _witness(self) -> Witness:
-        return Witness(self.target, (*self.seed, 2), self._first.gradient is not None)
-
-    @functools.cached_property
-    def draws(self) -> Array:
+    def draws(self) -> Floats:
         """A plain sample of T."""
-        return self.sign * (
-            self.sums.means() if self.sums else np.asarray(self._first.value, float)
-        )
-
-    def sample(self) -> Array:
-        """A larger one."""
-        if self.sums:
-            return self.draws
-        streams = [Stream.of(*self.seed, 3, index) for index in range(_SAMPLE_BATCHES)]
-        shape = self.target.batch, self._first.gradient is not None
-        found = [kernels.draw(self.target, stream, *shape).value for stream in streams]
-        return self.sign * np.concatenate(found, dtype=np.float64)
+        return self.sign * (self.exact.draws if self.exact else np.asarray(self._plain.values))
 
     def moments(self) -> tuple[float, float]:
         """The mean and standard deviation of T."""
-        if self.sums:
-            mean, std = self.sums.moments()
-            return self.sign * mean, std
-        draws = self.sample()
+        if self.exact:
+            mean, std = self.exact.points.moments()
+            return self.sign * mean, std / math.sqrt(self.exact.n)
         with np.errstate(invalid="ignore"):
-            return float(draws.mean()), float(draws.std(ddof=1))
+            return float(self.sample().mean()), float(self.sample().std(ddof=1))
+
+    def sample(self) -> Floats:
+        """A plain sample of at least 4,096 values."""
+        plain, found = self._plain if not self.exact else None, [self.draws]
+        while plain and len(found) * len(self.draws) < 4096:
+            plain = survey(plain.state, self.target)
+            found.append(self.sign * np.asarray(plain.values))
+        return np.concatenate(found, dtype=np.float64)
 
     @functools.cached_property
-    def lattice(self) -> ties.Lattice:
-        if self.sums:
-            return self.sums.lattice._replace(offset=self.sign * self.sums.lattice.offset)
-        return ties.lattice_of(self.draws, self.target.dtype)
+    def lattice(self) -> Lattice:
+        """The values that T can take."""
+        if not self.exact:
+            return ties.lattice_of(self.draws, self.target.dtype)
+        lattice = self.exact.lattice.of_mean(self.exact.n)
+        return lattice._replace(offset=self.sign * lattice.offset)
 
-    def _build(self, kind: type[Ladder], runs: int, patience: int) -> Ladder:
-        first = self._first if kind is Tilts else self._first._replace(gradient=None)
-        seed = *self.seed, 4 + (kind is Levels), runs, patience
-        return kind(self.target, seed, first, runs, patience)
+    def cut(self, threshold: float) -> float:
+        if self.exact and self.lattice.span:
+            return self.lattice.cut(threshold, self.sign)
+        return float(ties.cuts_of(np.float64(threshold), self.draws, self.sign, self.target.dtype))
 
-    def _plans(self) -> list[tuple[type[Ladder], int, int]]:
-        """Each ladder's kind, the runs in one batch, and how long its chains are."""
+    def _run(self, cut: float) -> Found:
+        with progress.shown(self.target) as target, np.errstate(over="ignore"):
+            goal = self.goal._replace(cut=np.asarray(cut, target.dtype))
+            return jax.block_until_ready(estimate(target, self._plain, goal))
+
+    def _convolved(self, cut: float, confidence: float) -> Verdict | None:
+        exact = self.exact
+        if not exact or (found := exact.tail(cut, float(self.goal.error))) is None:
+            return None
+        one, top = exact.one, exact.points.values[-1]
+        if found.log_p == -math.inf:
+            # Every score would have to pass the greatest seen. A ladder may give a smaller bound.
+            log_top = exact.n * math.log(exact.points.counts[-1])
+            if not exact.scalar or (log_top > _TOO_SMALL and self.target.width <= MAX_WIDTH):
+                return None
+            bound = exact.tail(top - (top - exact.points.moments()[0]) / 8, MAX_ERROR)
+            upper = _answer(bound, confidence, "").upper if bound else 0.0
+            return Verdict(-math.inf, -math.inf, upper, Status.NO_EVENTS, iid.METHOD)
+        if not exact.scalar and can_search(one):
+            # One score beyond the rules' reach could carry the sum alone.
+            jump = exact.n * cut - (exact.n - 1) * exact.points.moments()[0]
+            goal = self.goal._replace(cut=np.asarray(jump, one.dtype), error=one.dtype.type(1))
+            log_jump = by_importance(one, survey(self.state, one), goal)[0].total.log_p
+            if jump > top and float(log_jump) + math.log(exact.n / found.error) > found.log_p:
+                return None
+        return _answer(found, confidence, iid.METHOD)
+
+    def _reused(self, aim: float, run: Found, cut: float, confidence: float) -> Verdict | None:
+        """The answer at one cut from the run for another, if that run can give it."""
+        if cut < aim and not run.whole:
+            return None
+        found = weighted.tail(run.parts + (run.below,) * (cut < aim), self.target.dtype.type(cut))
+        log_p, error, _ = map(float, found)
+        near = run.status == Status.OK and log_p > float(run.total.log_p) - inverse.WINDOW
+        return (
+            _answer(found, confidence, _method(run)) if near and error <= self.goal.error else None
+        )
+
+    def _sampled(self, cut: float, confidence: float) -> Verdict:
+        run = self.run(cut)
+        if (status := Status(int(run.status))) == Status.OK:
+            return _answer(run.total, confidence, _method(run))
+        draws = np.asarray(self._plain.values)
+        lower, upper = binomial_interval(np.sum(~(draws < cut)), len(draws), confidence)
+        bound = float(run.log_upper)
+        bound = min(bound, upper) if bound > lower else upper
+        return Verdict(float(run.total.log_p), -math.inf, bound, status, "sampling")
+
+    def _verdict(self, cut: float, confidence: float, runs: Any) -> Verdict:
+        """``runs`` yields other cuts with their runs, to try before one of its own."""
+        if cut == -math.inf:
+            return Verdict(0.0, 0.0, 0.0, Status.OK, "")
+        if convolved := self._convolved(cut, confidence):
+            return convolved
         if self.target.width > MAX_WIDTH:
-            return []
-        many = MIN_RUNS * (2 if self.target.batch >= 1024 else 1)
-        # Without gradients a tilted chain only diffuses, and splitting costs a tenth as much.
-        tilting = [] if self._first.gradient is None else [(Tilts, many, 1), (Tilts, 2, 2)]
-        return [*tilting, (Levels, MIN_RUNS, 1), (Levels, 1, 1), (Levels, 1, 3)]
+            return Verdict(math.nan, -math.inf, 0.0, Status.BUDGET_EXHAUSTED, "sampling")
+        for aim, run in runs:
+            if reused := self._reused(aim, run, cut, confidence):
+                return reused
+        verdict = self._sampled(cut, confidence)
+        if isinstance(runs, list):
+            runs[:] = [(cut, self.run(cut)), *runs[:2]]
+        return verdict
 
-    def _run(
-        self, ladder: Ladder, k: int, levels: Array, budget: float
-    ) -> tuple[Summary, Any, float]:
-        """Add batches until each rising level is settled: estimates, statuses and the cost."""
-        result, status = Summary.unknown(len(levels)), np.full(len(levels), Status.BUDGET_EXHAUSTED)
-        if self._witness.diverges(ladder, k):
-            return result, np.full(len(levels), _MISSED), ladder.rung(0, k).spent
-        estimates: list[Array] = []
-        pending, spent = np.ones(len(levels), bool), ladder.first * ladder.rung(0, k).spent
-        while pending.any() and (not estimates or spent + ladder.rung(0, k).spent <= budget):
-            batch = ladder.first + len(estimates)
-            if (trouble := ladder.reach(batch, k)) != Status.OK:
-                status[pending] = trouble
-                result.put(pending, Summary.unknown(len(levels)), pending)
-                break
-            spent += ladder.rung(batch, k).spent
-            estimates.append(log_tails(*ladder.points(batch, k), levels))
-            if len(estimates) * ladder.runs < MIN_RUNS:
-                continue
-            found = summarize(np.vstack(estimates), len(estimates) * self.target.batch)
-            result.put(pending, found, pending)
-            # One large run among many is expected. It is no reason to start again.
-            scattered = found.error**2 * found.runs > _MAX_VARIANCE * (1 + found.runs / 32)
-            # With fewer runs, a spread that is small by chance would too often end the work.
-            enough = found.runs >= (MIN_RUNS if ladder.runs == 1 else 2 * MIN_RUNS)
-            status[pending & enough & (found.error <= self.error)] = Status.OK
-            status[pending & scattered] = _SCATTERED
-            hopeless = spent * (found.error / self.error) ** 2 > 4 * budget
-            pending &= (status == Status.BUDGET_EXHAUSTED) & ~hopeless
-        if len(estimates) * ladder.runs >= MIN_RUNS:
-            lag, error = ladder.lag(len(estimates), k)
-            if lag > max(4 * error, self.error / 2):
-                status[np.isin(status, [Status.OK, Status.BUDGET_EXHAUSTED])] = _SCATTERED
-        standing = np.isin(status, [Status.OK, Status.BUDGET_EXHAUSTED])
-        status[standing & self._witness.short(ladder, k, levels, result)] = _SCATTERED
-        status[standing & self._witness.missed(ladder, k, levels, result)] = _MISSED
-        if estimates and np.max(np.asarray(self._first.value)) < np.inf:
-            # An infinite T that is too rare for a plain sample to show is most likely an overflow.
-            least = log_sum(np.vstack(estimates), axis=0) + math.log(self.error / 4)
-            carried = ladder.log_infinite(len(estimates), k) > least
-            status[carried & np.isfinite(levels)] = Status.NOT_FINITE
-        return result, status, spent
-
-    def _bound(self, ladder: Ladder, rungs: int, confidence: float) -> float:
-        """The upper limit at the highest of the first batch's anchors that can be trusted."""
-        bound, trusted, failed = 0.0, -1, rungs
-        while failed - trusted > 1 and ladder.runs >= MIN_RUNS:
-            k = failed - 1 if failed == rungs else (trusted + failed) // 2
-            level = np.array(ladder.anchors[k][:1])
-            found, status, _ = self._run(ladder, k, level, 0.0)
-            if status[0] in (Status.OK, Status.BUDGET_EXHAUSTED):
-                seen = self._witness.seen(ladder, k, level)
-                limit = np.logaddexp(found.log_p + found.margin(confidence), seen)
-                bound, trusted = float(np.fmin(limit[0], bound)), k
-            else:
-                failed = k
-        return bound
-
-    def _pilot_budget(self, ladder: Ladder, left: float) -> float:
-        return left if isinstance(ladder, Tilts) and ladder.runs >= MIN_RUNS else left / MIN_RUNS
-
-    def _by_ladders(
-        self, levels: Array, confidence: float, methods: set[str]
-    ) -> tuple[Summary, Any, Array]:
-        """Estimates, statuses and fallback bounds at rising levels."""
-        result, bound = Summary.unknown(len(levels)), np.zeros(len(levels))
-        status = np.full(len(levels), Status.BUDGET_EXHAUSTED)
-        left, tried = np.full(len(levels), self.budget), []
-        for number, (kind, runs, patience) in enumerate(self._plans()):
-            chosen = np.flatnonzero(
-                np.isin(status, _CURES[kind, runs < MIN_RUNS]) if number else left
-            )
-            if not len(chosen):
-                continue
-            ladder = self._ladder(kind, runs, patience)
-            allowance = self._pilot_budget(ladder, left[chosen].max())
-            rungs, stop = ladder.explore(levels[chosen[-1]], -math.inf, allowance)
-            rung_of = _rung_of(ladder.anchors[:rungs], levels)
-            tried.append((ladder, rung_of))
-            result.put(chosen, Summary.unknown(len(chosen)))
-            status[chosen] = stop or Status.NOT_MIXING
-            for k, group in _groups(rung_of, chosen):
-                if k == rungs:
-                    if k and stop == Status.NO_EVENTS:
-                        seen = self._witness.seen(ladder, k - 1, levels[group]) > -np.inf
-                        status[group[seen]] = _MISSED
-                    left[group] -= ladder.rung(0, k - 1).spent if k else 0
-                    continue
-                found, status[group], spent = self._run(ladder, k, levels[group], left[group].min())
-                result.put(group, found)
-                left[group] -= spent
-                if (status[group] == Status.OK).any():
-                    methods.add(ladder.method)
-
-        failed = np.flatnonzero(status != Status.OK)
-        if tried and len(failed):
-            plain = np.sort(self._first.value)
-            below = np.searchsorted(plain, levels[failed])
-            bound[failed] = binomial_interval(len(plain) - below, len(plain), confidence)[1]
-        for ladder, rung_of in tried:
-            for k, group in _groups(rung_of, failed[status[failed] != Status.NOT_FINITE]):
-                bound[group] = np.minimum(bound[group], self._bound(ladder, k, confidence))
-        status[np.isin(status, [_SCATTERED, _MISSED])] = Status.NOT_MIXING
-        return result, status, bound
-
-    def tail(self, thresholds: Array, confidence: float = CONFIDENCE) -> Estimate:
-        """The tail at thresholds of any shape."""
-        cuts = ties.cuts_of(thresholds, self.lattice, self.target.dtype)
-        levels, position = np.unique(
-            cuts if self.sign > 0 else np.nextafter(-cuts, np.inf), return_inverse=True
-        )
-        result, bound = Summary.unknown(len(levels)), np.zeros(len(levels))
-        status = np.full(len(levels), Status.BUDGET_EXHAUSTED)
-        methods: set[str] = set()
-        if self.sums and len(levels):
-            rungs = self.sums.explore(levels[-1], -math.inf)
-            rung_of = _rung_of(self.sums.anchors[:rungs], levels)
-            for k, group in _groups(rung_of, np.flatnonzero(rung_of < rungs)):
-                found, done = self.sums.answer(k, levels[group], self.error, self.budget)
-                result.put(group[done], found, done)
-                status[group[done]] = Status.OK
-                methods.update([self.sums.method] * bool(done.any()))
-            # Past the greatest score only a bound is wanted. Ladders may give a far smaller one.
-            deep = rungs and self.sums.anchors[rungs - 1][1] < _SMALL_ENOUGH
-            if deep or self.target.width > MAX_WIDTH:
-                status[levels > self.sums.greatest] = Status.NO_EVENTS
-        if len(rest := np.flatnonzero(status == Status.BUDGET_EXHAUSTED)):
-            found, status[rest], bound[rest] = self._by_ladders(levels[rest], confidence, methods)
-            result.put(rest, found)
-        if self.sums and np.any(status != Status.OK) and rungs:
-            furthest = np.array(self.sums.anchors[rungs - 1][:1])
-            found, done = self.sums.answer(rungs - 1, furthest, MAX_ERROR, self.budget)
-            beyond = (levels >= furthest) & done & (status != Status.NOT_FINITE)
-            bound[beyond] = np.minimum(bound, found.log_p + found.margin(confidence))[beyond]
-        result.log_p[status == Status.NO_EVENTS] = -np.inf
-
-        ok, margin = status == Status.OK, result.margin(confidence)
-        measured = ok | ((status == Status.BUDGET_EXHAUSTED) & (margin < math.inf))
-        lower = result.log_p - result.margin(confidence, above=False)
-        upper = np.where(measured, result.log_p + margin, bound)
-        # Neighbouring levels may come from different rungs, but a tail never rises.
-        result.log_p[ok] = np.minimum.accumulate(result.log_p[ok])
+    def tail(self, thresholds: Floats, confidence: float = CONFIDENCE) -> Estimate:
+        """The tail at thresholds of any shape. Neighbours share their samples."""
+        cuts, position = np.unique([self.cut(x) for x in thresholds.flat], return_inverse=True)
+        # A search's sample serves the cuts above its own, and a ladder's those below.
+        step = 1 if len(cuts) < 2 or self.exact or can_search(self.target) else -1
+        found = [self._verdict(cut, confidence, self._located) for cut in cuts[::step]][::step]
+        log_p, lower, upper, status = np.array([v[:4] for v in found]).reshape(-1, 4).T
+        # Neighbours may come from different samples, but a tail never rises.
+        ok = status == Status.OK
+        log_p[ok] = np.minimum.accumulate(log_p[ok])
         upper = np.where(ok, upper, np.minimum.accumulate(upper))
-        method = ", ".join(sorted(methods)) or "sampling"
-        return Estimate.of(result.log_p, lower, upper, status, method)[position.reshape(cuts.shape)]
+        names = {name for v in found if not v.status for name in v.method.split(", ") if name}
+        method = ", ".join(sorted(names)) or "sampling"
+        return Estimate.of(log_p, lower, upper, status, method)[position.reshape(thresholds.shape)]
 
-    def guess(self, log_p: Array) -> Array:
-        """Thresholds whose tails are roughly exp(log_p), or the furthest that were reached."""
-        goal, anchors = float(np.min(log_p)), []
-        if self.sums:
-            rungs = self.sums.explore(math.inf, goal)
-            anchors = self.sums.anchors[:rungs]
-        for kind, runs, patience in [] if anchors and anchors[-1][1] <= goal else self._plans():
-            if runs < MIN_RUNS:
-                continue
-            ladder = self._ladder(kind, runs, patience)
-            rungs, stop = ladder.explore(math.inf, goal, self._pilot_budget(ladder, self.budget))
-            if rungs and not self._witness.diverges(ladder, rungs - 1):
-                anchors = ladder.anchors[:rungs]
-                if stop != Status.NOT_MIXING:
-                    break
-        common = np.sort(self.sign * self.draws[np.isfinite(self.draws)])
-        shares = (0.0, 0.01, 0.1, 0.25, 0.45) if len(common) else ()
-        start = [(common[int(share * len(common))], math.log1p(-share)) for share in shares]
-        known = np.array(
-            [point for point in start + anchors if np.isfinite(point).all()] or [(0, 0)]
-        )
-        heights, depths = np.maximum.accumulate(known[:, 0]), np.maximum.accumulate(-known[:, 1])
-        return self.sign * np.interp(-log_p, depths, heights)
+    def steady_tail(self, threshold: float, confidence: float) -> Estimate:
+        """The tail at one threshold, whatever was asked before. Runs on a fixed grid serve it."""
+
+        def runs(cut: float) -> Any:
+            mean, std = self.bulk()
+            if std > 0 and 0 < (deviate := (cut - self.sign * mean) / std) < 1e3:
+                # For a normal T the grid has a step of 1.5 nats below the cut, or of 6 above it.
+                nats = 1.5 if can_search(self.target) else -6.0
+                aim = self.sign * mean + std * math.sqrt(2 * nats * (deviate**2 / 2 // nats))
+                yield aim, self.run(aim)
+
+        cut = self.cut(threshold)
+        return Estimate.of(*self._verdict(cut, confidence, runs(cut)))
+
+    def bulk(self) -> tuple[float, float]:
+        """The mean and standard deviation of T, blind to far outliers."""
+        draws = self.draws[np.isfinite(self.draws)].astype(np.float64)
+        return Points.of(draws).bulk() if len(draws) else (math.nan, math.nan)
+
+    def guess(self, log_p: float) -> tuple[float, float]:
+        """A threshold whose tail is near exp(log_p), or the furthest that was reached.
+
+        Also returns the standard deviation of a normal law whose tail falls as fast there.
+        """
+        (mean, std), deviate = self.bulk(), math.sqrt(-2 * log_p)
+        if self.exact and std > 0:
+            start = self.sign * mean + std * deviate
+            if math.isfinite(
+                cut := invert_tail(self.exact.rough_tail, log_p, start, std, precision=0.02)
+            ):
+                return self.sign * cut, std
+        if self.target.width > MAX_WIDTH:
+            return mean + self.sign * std * deviate, std
+        with progress.shown(self.target) as target:
+            level = np.asarray(log_p, target.dtype)
+            aim, run = jax.block_until_ready(inverse.locate(target, self._plain, self.goal, level))
+        self._located[:] = [(float(aim), run)]
+        near, cut = map(float, inverse.around(run, level))
+        if not math.isfinite(cut - near):
+            return self.sign * float(aim) if math.isfinite(aim) else mean, std or 1.0
+        return self.sign * cut, 2 * (cut - near) * deviate or std or abs(cut) or 1.0
 
 
-def _rung_of(anchors: list[tuple[float, float]], levels: Array) -> Any:
-    """The first rung that answers each level; the number of rungs where none does."""
-    return np.searchsorted(np.maximum.accumulate([level for level, _ in anchors]), levels)
-
-
-def _groups(rung_of: Any, chosen: Any) -> Iterator[tuple[int, Any]]:
-    """The chosen levels by rung, highest first, so that no batch has to climb twice."""
-    for k in np.unique(rung_of[chosen])[::-1]:
-        yield int(k), chosen[rung_of[chosen] == k]
+def _method(run: Found) -> str:
+    return ", ".join(
+        name for name, used in zip(METHODS, np.asarray(run.methods), strict=True) if used
+    )

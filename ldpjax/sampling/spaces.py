@@ -25,8 +25,9 @@ from jax.tree_util import Partial
 from ldpjax.devices import uncommitted
 from ldpjax.models import IID, Bernoulli, Laplace, Model, Normal, Simulator, draw_of, pure_model
 from ldpjax.models.pytree import Pytree
-from ldpjax.sampling import quantiles
-from ldpjax.sampling.noise import Stream
+from ldpjax.models.variates import bulk_normal, far_normal, unit
+from ldpjax.sampling import noise, quantiles
+from ldpjax.theory.lmgf import is_traced
 
 _PILOT_DRAWS = 16_384
 _FULL_WHITENING = 256
@@ -58,9 +59,12 @@ class Space(Pytree):
             fn = jax.vmap(fn)
         return fn(z.reshape(self.copies + self.shape))
 
-    def draw(self, stream: Stream, count: int) -> jax.Array:
-        """Points from the model, of shape (count, size)."""
-        return stream.normal(count, self.size, self.dtype)
+    def draw(self, state: noise.State, count: int, far: bool = False) -> tuple[Any, jax.Array]:
+        """The next state, and points of shape (count, size). With ``far``, to 1e-19 each."""
+        state, words = noise.bits(state, (count, self.size))
+        if not far:
+            return state, bulk_normal(words, self.dtype)
+        return state, far_normal(words, lambda: noise.bits(~state, words.shape)[1], self.dtype)
 
     def decode(self, z: jax.Array) -> Any:
         """The data at one point."""
@@ -87,19 +91,29 @@ class Pixels(Space):
 
     def __init__(self, probs: Any, shape: tuple[int, ...]) -> None:
         self._describe(shape, jnp.result_type(probs))
-        probs = np.asarray(probs, np.float64)
+        xp: Any = jnp if is_traced(probs) else np
+        probs = xp.asarray(probs, float)
         with np.errstate(divide="ignore"):
-            self.log_odds = (np.log(probs) - np.log1p(-probs)).astype(self.dtype)
+            self.log_odds = (xp.log(probs) - xp.log1p(-probs)).astype(self.dtype)
 
     @property
     def logits(self) -> jax.Array:
         """Shape (size,), and infinite for a pixel that is certain."""
         return jnp.broadcast_to(self.log_odds, self.copies + self.shape).ravel()
 
-    def draw(self, stream: Stream, count: int, shift: Any = 0.0) -> jax.Array:
-        logits = self.logits + shift
-        rare = stream.uniform(count, self.size, self.dtype) < jax.nn.sigmoid(-jnp.abs(logits))
-        return (rare != (logits > 0)).astype(self.dtype)
+    def draw(self, state: noise.State, count: int, far: bool = False) -> tuple[Any, jax.Array]:
+        state, words = noise.bits(state, (count, self.size))
+        chance = jax.nn.sigmoid(-jnp.abs(self.logits))
+
+        def rare(more: Any) -> jax.Array:
+            return unit(words, self.dtype, more) < chance
+
+        def finely() -> jax.Array:
+            return rare(unit(noise.bits(~state, words.shape)[1], self.dtype))
+
+        # Further bits matter only to a pixel whose first 32 are nearly all zero.
+        lit = jax.lax.cond(words.min() < 2**10, finely, lambda: rare(0.5)) if far else rare(0.5)
+        return state, (lit != (self.logits > 0)).astype(self.dtype)
 
 
 class Draws(Space):
@@ -111,10 +125,9 @@ class Draws(Space):
         self._describe(draw.shape, draw.dtype)
         self.dtype = draw.dtype
 
-    def draw(self, stream: Stream, count: int) -> jax.Array:
-        return self.model.sample(stream.first_key(), (count, *self.copies)).reshape(
-            count, self.size
-        )
+    def draw(self, state: noise.State, count: int, far: bool = False) -> tuple[Any, jax.Array]:
+        state, words = noise.bits(state, (2,))
+        return state, self.model.sample(noise.keys(words), (count, *self.copies)).reshape(count, -1)
 
 
 class Density(Space):
@@ -152,13 +165,14 @@ class Density(Space):
     def _data(self, z: jax.Array) -> jax.Array:
         return self._bijection(self._free(z)) if self._bijection else self._free(z)
 
-    def draw(self, stream: Stream, count: int) -> jax.Array:
-        x = self.model.sample(stream.first_key(), (count * math.prod(self.copies),))
+    def draw(self, state: noise.State, count: int, far: bool = False) -> tuple[Any, jax.Array]:
+        state, words = noise.bits(state, (2,))
+        x = self.model.sample(noise.keys(words), (count * math.prod(self.copies),))
         free = self._bijection.inv(x) if self._bijection else x
         z = (free.reshape(len(x), -1) - self.center) / self.scale
         if self.mixing is not None:
             z = jax.scipy.linalg.solve_triangular(self.mixing, z.T, lower=True).T
-        return z.reshape(count, self.size).astype(self.dtype)
+        return state, z.reshape(count, self.size).astype(self.dtype)
 
     def decode(self, z: jax.Array) -> jax.Array:
         return self._each(self._data, z)
@@ -203,7 +217,8 @@ def _correlated(loc: jax.Array, root: jax.Array, z: jax.Array) -> jax.Array:
 
 def _from(fn: Callable[..., jax.Array], shape: tuple[int, ...], *parameters: Any) -> Noise:
     dtype = jnp.result_type(*parameters, float)
-    return Noise(Partial(fn, *(np.asarray(p, dtype) for p in parameters)), shape, dtype)
+    arrays = (p.astype(dtype) if is_traced(p) else np.asarray(p, dtype) for p in parameters)
+    return Noise(Partial(fn, *arrays), shape, dtype)
 
 
 def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
@@ -218,7 +233,7 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
         return Pixels(model.probs, shape)
     if isinstance(model, numpyro.BernoulliLogits):
         pixels = Pixels(model.probs, shape)
-        pixels.log_odds = np.asarray(model.logits, pixels.dtype)  # Its probs round to 1.
+        pixels.log_odds = jnp.asarray(model.logits, pixels.dtype)  # Its probs round to 1.
         return pixels
     if model.event_shape or math.prod(model.batch_shape) > quantiles.MAX_TABLES:
         return None

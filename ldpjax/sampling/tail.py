@@ -15,7 +15,6 @@ from ldpjax.exact.search import invert_tail
 from ldpjax.models import Model
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 from ldpjax.sampling import ties
-from ldpjax.sampling.noise import seed_of
 from ldpjax.sampling.sampler import Sampler
 from ldpjax.sampling.target import Statistic, Target
 
@@ -32,22 +31,22 @@ def tilted_tail(
 ) -> Estimate:
     """P(T ≥ threshold) or P(T < threshold), however small, with no asymptotic approximation.
 
-    Particles climb into the tail by exponential tilting, or by multilevel splitting where tilting
-    fails, and independent runs give the interval. Kernels are chosen and tuned here. A threshold
-    that cannot be reached, a NaN statistic, chains that do not mix and a spent budget each give a
-    status and an upper bound.
+    A search finds the ways to the event, and importance sampling weighs them. Where its weights
+    are unhealthy, particles climb into the tail by tilts or by levels. A threshold that cannot be
+    reached, a NaN statistic, chains that do not mix and a spent budget each give a status and an
+    upper bound.
 
     Args:
         key: A random key.
         statistic: Maps one draw of the model to the scalar T. ``MeanOf`` over ``IID`` is fastest.
         model: One of ``ldpjax.models``, a NumPyro distribution, or anything continuous with
             ``sample`` and ``log_prob``.
-        threshold: Any shape. One ladder serves them all.
+        threshold: Any shape. Neighbours share their samples.
         side: ``"upper"`` or ``"lower"``.
-        rel_error: The relative standard error to reach. The 95% interval reaches two to three
-            times as far on each side.
+        rel_error: The relative standard error to reach. The 95% interval reaches about twice as
+            far on each side.
         budget: Roughly the most evaluations of the statistic to spend on one threshold. By default
-            6e9 divided by the size of a draw, and at most 2e8.
+            6e9 divided by the size of a draw, from 1e5 to 2e8.
 
     Example:
         >>> import jax, jax.numpy as jnp, ldpjax as ldp
@@ -57,7 +56,7 @@ def tilted_tail(
         -14
     """
     thresholds = ties.thresholds_of(threshold)
-    return Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget).tail(thresholds)
+    return Sampler(key, Target(statistic, model), side, rel_error, budget).tail(thresholds)
 
 
 class TiltedThreshold(NamedTuple):
@@ -94,10 +93,11 @@ def tilted_threshold(
     """
     goal = math.log(checks.level("alpha", alpha))
     level = CONFIDENCE if confidence is None else checks.level("confidence", confidence)
-    sampler = Sampler(seed_of(key), Target(statistic, model), side, rel_error, budget)
-    sign, (offset, span) = sampler.sign, sampler.lattice[:2]
-    # The search goes no further than the sampler can reach, with a little to spare.
-    near, start, far = sign * sampler.guess(goal + np.array([1.0, 0.0, -4.0]))
+    sampler = Sampler(key, Target(statistic, model), side, rel_error, budget)
+    sign, (offset, span, _) = sampler.sign, sampler.lattice
+    start, std = sampler.guess(goal)
+    # The search goes no further than about 4 nats past the guess.
+    start, far = sign * start, sign * start + 4 * std / math.sqrt(-2 * goal)
 
     @functools.cache
     def tail(threshold: float) -> Estimate:
@@ -112,8 +112,6 @@ def tilted_threshold(
         found = tail(threshold_of(cut))
         return float(found.log_plugin if confidence is None and found.ok else found.log_upper)
 
-    # The tail falls by a factor e in about 1/z standard deviations, at z of them.
-    std = (start - near) * math.sqrt(-2 * goal) or abs(start) or 1.0
     cut = invert_tail(log_tail, goal, start, std, (sign * offset, span), precision=0.01)
     last = tail(threshold_of(far if math.isnan(cut) else cut))
     if last.ok and not math.isnan(cut):

@@ -12,25 +12,20 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ldpjax.devices import batch_size, full_precision, power_of_two_below, shard, uncommitted
-from ldpjax.models import MeanOf, Model, pure
+from ldpjax.models import MeanOf, Model, Simulator, pure
 from ldpjax.models.pytree import Pytree
 from ldpjax.models.variates import computed_once
-from ldpjax.sampling.noise import Stream
-from ldpjax.sampling.spaces import Space, space_of
+from ldpjax.sampling.spaces import Pixels, Space, space_of
+from ldpjax.sampling.switches import Seen, watch
 
 Statistic = Callable[..., Any]
 
-MAX_WIDTH = 2**17
-"""The most numbers in one draw that chains will move."""
+MAX_WIDTH = 2**20
+"""The most numbers in one draw that the sampler will move."""
 
 
 class TooWide(ValueError):
-    """The model's draws are too large for chains."""
-
-
-def _rows(values: int, width: int, least: int) -> int:
-    """The draws that hold about that many values: a power of two, from ``least`` to 4096."""
-    return min(max(power_of_two_below(values / width), least), 4096)
+    """The model's draws are too large for the sampler."""
 
 
 def _at_size(statistic: Statistic, draw: Any, n: int) -> Statistic:
@@ -50,10 +45,11 @@ class Target(Pytree):
     Attributes:
         width: The numbers in one draw, which sets the size of a batch.
         dtype: That of the values.
-        chunk: The draws evaluated at once, in whole blocks. It alone follows the device.
+        chunk: The draws evaluated at once. It alone follows the device.
+        shown: Whether compiled loops report their progress to the host.
     """
 
-    static = ("width", "dtype", "chunk")
+    static = ("width", "dtype", "chunk", "shown")
 
     @full_precision()
     def __init__(
@@ -62,7 +58,7 @@ class Target(Pytree):
         self.space: Space = uncommitted(space_of(model, chains=chains))
         if not self.space.size:
             raise ValueError("the model's draws are empty")
-        draw = jax.eval_shape(_decode, self.space, _point(self.space))
+        draw = _decode.eval_shape(self.space, self.point)
         plain = n is None or isinstance(statistic, MeanOf)
         traced = pure(statistic, draw) if plain else _at_size(statistic, draw, n or 1)
         self.statistic: Any = uncommitted(traced)
@@ -73,24 +69,52 @@ class Target(Pytree):
         if jnp.issubdtype(value.dtype, jnp.floating) and value.dtype.itemsize < 2:
             raise ValueError(f"{value.dtype} is too coarse for a statistic: compute T in float32")
         self.dtype = jnp.result_type(value.dtype, self.space.dtype, jnp.float32)
-        self.sign = np.ones((), self.dtype)
+        self.sign, self.shown = np.ones((), self.dtype), False
         self._fit_to_device()
 
     def _fit_to_device(self) -> None:
-        self.chunk = self.block  # A pytree needs all its fields before it can be traced.
-        self.chunk = batch_size(self, _point(self.space), self.block)
+        self.chunk = self.rows(2**14, 8)  # What a CPU's cache holds.
+        self.chunk = batch_size(self, self.point, self.chunk)
+
+    @property
+    def point(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.space.size,), self.space.dtype)
 
     @property
     def is_mean(self) -> bool:
         """Whether the statistic is a mean of independent scores."""
         return isinstance(self.statistic, MeanOf) and bool(self.space.copies)
 
+    def rows(self, values: int, least: int, most: int = 4096) -> int:
+        """The draws that hold about that many values, as a power of two."""
+        return min(max(power_of_two_below(values / self.width), least), most)
+
+    def _signed(self, value: jax.Array) -> jax.Array:
+        return self.sign * value.reshape(()).astype(self.dtype)
+
     def __call__(self, z: jax.Array) -> jax.Array:
-        return self.sign * self.statistic(self.data(z)).reshape(()).astype(self.dtype)
+        return self._signed(self.statistic(self.data(z)))
 
     def data(self, z: jax.Array) -> Any:
         """The draw at a point."""
         return computed_once(self.space.decode(z), self.sign != 0)
+
+    def watched(self, z: jax.Array) -> tuple[jax.Array, Seen]:
+        """The value, and the switches of the user's statistic and simulator."""
+        seen, decode = Seen.nothing(), self.space.decode
+        own = type(getattr(self.space, "decoder", None)) is Simulator
+        x = watch(decode, z, seen) if own else decode(z)
+        return self._signed(watch(self.statistic, x, seen, isinstance(self.space, Pixels))), seen
+
+    def each(self, fn: Callable[..., Any], *batch: Any) -> Any:
+        """``fn`` on each row of a batch, a chunk at a time and across all devices."""
+        count = len(jax.tree.leaves(batch)[0])
+        if count <= self.chunk:
+            return shard(jax.vmap(fn)(*shard(batch)))
+        chunk = np.gcd(count, self.chunk)
+        chunks = jax.tree.map(lambda x: x.reshape(-1, chunk, *x.shape[1:]), batch)
+        out = jax.lax.map(lambda part: jax.vmap(fn)(*shard(part)), chunks)
+        return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), out)
 
     def signed(self, sign: int) -> Target:
         target = copy.copy(self)
@@ -106,50 +130,36 @@ class Target(Pytree):
         one._fit_to_device()
         return one
 
-    @property
-    def batch(self) -> int:
-        """The particles that move together. It shapes the estimate, so no device changes it."""
-        return _rows(2**18, self.width, 256)
-
-    @property
-    def block(self) -> int:
-        """The draws that share a block of a stream. One block fits in a CPU's cache."""
-        return _rows(2**14, self.width, 8)
-
-    def streams(self, stream: Stream, step: Any, draws: int, blocks: int = 1) -> Stream:
-        """The blocks for one step of that many draws, when the stream divides into ``blocks``."""
-        together = max(1, draws // self.block)
-        return stream.at(step * together + jnp.arange(together), blocks)
-
 
 def check_width(target: Target) -> None:
     if target.width > MAX_WIDTH:
-        raise TooWide(f"chains move at most {MAX_WIDTH:,} numbers a draw; got {target.width:,}")
+        raise TooWide(f"the sampler moves at most {MAX_WIDTH:,} numbers; got {target.width:,}")
 
 
-def _point(space: Space) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((space.size,), space.dtype)
+def has_slope(fn: Callable[..., Any], point: jax.ShapeDtypeStruct) -> bool:
+    """Whether autodiff can enter a function of a point, and finds more than a constant zero."""
+    try:
+        jaxpr = jax.make_jaxpr(lambda z, one: jax.vjp(fn, z)[1](one))(
+            point, jax.eval_shape(fn, point)
+        ).jaxpr
+    except (TypeError, ValueError, NotImplementedError):
+        return False
+    reached = {jaxpr.invars[1]}
+    for equation in jaxpr.eqns:
+        if any(v in reached for v in equation.invars if not hasattr(v, "val")):
+            reached.update(equation.outvars)
+    return any(v in reached for v in jaxpr.outvars if not hasattr(v, "val"))
 
 
+def nan_as_event(value: jax.Array) -> jax.Array:
+    """A NaN may stand for any value, so it counts as the highest. Its weight is checked later."""
+    return jnp.where(jnp.isnan(value), jnp.inf, value)
+
+
+@jax.jit
 def _decode(space: Space, z: jax.Array) -> Any:
     return space.decode(z)
 
 
 def _apply(statistic: Statistic, x: Any, n: Any = None) -> Any:
     return statistic(x) if n is None else statistic(x, n)
-
-
-@full_precision()
-def in_chunks(target: Target, fn: Callable[..., Any], stream: Stream, batch: Any) -> Any:
-    """``fn(stream, part)`` over a batch's first axis, a chunk at a time and across all devices."""
-    count = len(jax.tree.leaves(batch)[0])
-    steps, blocks = max(1, count // target.chunk), max(1, count // target.block)
-
-    def one(step: Any, part: Any) -> Any:
-        return fn(target.streams(stream, step, count // steps, blocks), shard(part))
-
-    if steps == 1:
-        return shard(one(0, batch))
-    parts = jnp.arange(steps), jax.tree.map(lambda x: x.reshape(steps, -1, *x.shape[1:]), batch)
-    out = jax.lax.map(lambda x: one(*x), parts)
-    return jax.tree.map(lambda x: x.reshape(count, *x.shape[2:]), out)

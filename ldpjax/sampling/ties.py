@@ -1,60 +1,26 @@
 """Ties between a statistic and its threshold.
 
 Ties go to the upper tail. But 7/100 in float32 is not 0.07 in float64, so a value counts as tied
-when it falls short by no more than rounding. On a lattice, the rounding of a whole sum is allowed.
-Where T is so narrow that rounding would span much of its law, almost none is allowed.
+when it falls short by no more than rounding. Where draws of T tie with each other, as on a lattice,
+the rounding of a whole sum is allowed. Where T is so narrow that rounding would span much of its
+law, almost none is allowed.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from ldpjax import checks
-from ldpjax.exact.lattice import lattice_within
+from ldpjax.exact.lattice import Lattice, lattice_within
 
 _SUM_ROUNDING = 64
-NEGLIGIBLE = 0.002
+_NEGLIGIBLE = 0.002
 """A move of the threshold, as a share of the spread of T, that no estimate feels."""
-
-
-class Lattice(NamedTuple):
-    """Values are ``offset`` plus multiples of ``span``, give or take ``slack``; 0 without one.
-
-    ``most`` limits how far its own rounding may move a threshold.
-    """
-
-    offset: float = 0.0
-    span: float = 0.0
-    slack: float = 0.0
-    most: float = np.inf
-
-
-def _no_lattice(values: NDArray[np.float64], dtype: Any) -> Lattice:
-    """Where the middle of a sorted sample leaves few gaps wider than rounding, it has no ties."""
-    middle = values[len(values) // 4 : 3 * len(values) // 4]
-    gaps = np.diff(middle)
-    narrow = gaps <= 4 * float(np.finfo(dtype).eps) * np.abs(middle[1:])
-    dense = gaps[narrow].sum() > gaps[~narrow].sum() and np.count_nonzero(gaps) > 8
-    return Lattice(most=NEGLIGIBLE * float(gaps.sum()) if dense else np.inf)
-
-
-def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
-    """The lattice that a sample lies on, if any."""
-    values = np.sort(values[np.isfinite(values)]).astype(np.float64)
-    slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * np.abs(values).max(initial=0.0)
-    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
-    if not 2 <= len(starts) <= len(values) / 4:
-        return _no_lattice(values, dtype)
-    points = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
-    offset, span, _ = lattice_within(points, slack / 2)
-    if not span or np.abs((values - offset + span / 2) % span - span / 2).max() > min(
-        span / 100, slack
-    ):
-        return _no_lattice(values, dtype)
-    return Lattice(offset, span, min(slack, span / 100))
 
 
 def thresholds_of(threshold: Any) -> NDArray[np.float64]:
@@ -65,8 +31,41 @@ def thresholds_of(threshold: Any) -> NDArray[np.float64]:
     return array
 
 
-def cuts_of(thresholds: NDArray[np.float64], lattice: Lattice, dtype: Any) -> NDArray[np.float64]:
-    """For each threshold, the least value that counts as reaching it."""
-    size = np.abs(np.where(np.isfinite(thresholds), thresholds, 0.0))
-    rounding = np.minimum(2 * float(np.finfo(dtype).eps) * size, lattice.most)
-    return thresholds - np.maximum(rounding, lattice.slack)
+def _rounding(ordered: Any, dtype: Any, xp: Any) -> tuple[Any, Any]:
+    """The rounding of a sum of this size, and whether most sorted draws tie within it."""
+    ordered = xp.where(xp.isfinite(ordered), ordered, 0)
+    slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * xp.abs(ordered).max()
+    gaps, least = xp.abs(xp.diff(ordered)), xp.abs(ordered[1:]) * float(np.finfo(dtype).eps)
+    # Ties leave the spread to the gaps between them. In a continuous law the small gaps hold it.
+    middle = slice(len(gaps) // 8, -len(gaps) // 8)
+    small = xp.where(gaps <= xp.maximum(slack, least), gaps, 0)[middle].sum()
+    return slack, (small <= 0.1 * gaps[middle].sum()) & ((gaps <= slack).mean() > 0.5)
+
+
+def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
+    """Each threshold's tail as the event sign·T ≥ cut, given plain draws of T. NumPy or JAX."""
+    xp: Any = jnp if isinstance(draws, jax.Array) else np
+    ordered, info = xp.sort(draws), np.finfo(dtype)
+    slack, tied = _rounding(ordered, dtype, xp)
+    size = xp.abs(xp.where(xp.isfinite(thresholds), thresholds, 0))
+    slack = xp.maximum(2 * float(info.eps) * size, xp.where(tied, slack, 0))
+    with np.errstate(invalid="ignore", over="ignore"):
+        spread = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]
+        exact = thresholds - xp.where(spread > 0, xp.minimum(slack, _NEGLIGIBLE * spread), slack)
+        cuts = exact.astype(draws.dtype)
+    cuts = xp.where(cuts < exact, xp.nextafter(cuts, xp.full_like(cuts, np.inf)), cuts)
+    beyond = xp.nextafter(-cuts, xp.full_like(cuts, np.inf))
+    # Compiled code takes the numbers next to 0 for 0.
+    return xp.where(sign > 0, cuts, xp.where(cuts == 0, info.tiny, beyond)).astype(draws.dtype)
+
+
+def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
+    """The lattice that a sample of computed values lies on, if any."""
+    values = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    slack, tied = _rounding(values, dtype, np) if len(values) else (0.0, False)
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
+    if not tied or len(starts) < 2:
+        return Lattice()
+    points = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+    lattice = lattice_within(points, slack / 2)
+    return lattice._replace(error=min(slack, lattice.span / 100))

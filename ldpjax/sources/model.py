@@ -1,7 +1,7 @@
 """The law of any statistic under a model of the data.
 
 Every tail is sampled when it is first asked for. Each n and side has its own key and keeps its
-ladders, so nearby thresholds are cheap and no answer depends on the questions before it.
+samples, so nearby thresholds are cheap and no answer depends on the questions before it.
 """
 
 from __future__ import annotations
@@ -24,10 +24,9 @@ from ldpjax.models.snapshot import Snapshot
 from ldpjax.precision import host_float64
 from ldpjax.results import Estimate, Status, Verdict
 from ldpjax.sampling.lmgf import sampled_lmgf
-from ldpjax.sampling.noise import Seed
-from ldpjax.sampling.runs import MAX_ERROR
 from ldpjax.sampling.sampler import Sampler
 from ldpjax.sampling.target import Target, TooWide
+from ldpjax.sampling.weighted import MAX_ERROR
 from ldpjax.sources.base import Source
 from ldpjax.theory import Lmgf, saddlepoint
 
@@ -47,13 +46,13 @@ class ModelSource(Source):
 
     def __init__(
         self,
-        seed: Seed,
+        key: jax.Array,
         snapshot: Snapshot,
         sign: int,
         effort: tuple[float, float | None],
         sizes: tuple[int, ...] | None,
     ) -> None:
-        self.seed, self.snapshot, self.sign = seed, snapshot, sign
+        self.key, self.snapshot, self.sign = key, snapshot, sign
         self.effort, self.sizes = effort, sizes
         self.reference = sizes[-1] if sizes else _REFERENCE_N
         self._x64, self._device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
@@ -71,14 +70,15 @@ class ModelSource(Source):
         with jax.enable_x64(self._x64), jax.default_device(self._device), self.snapshot.unchanged():
             yield
 
-    def _start(self, n: int, purpose: int) -> tuple[Seed, Target]:
-        return (*self.seed, n, purpose), Target(self.snapshot.functions[0], self.model(n), n=n)
+    def _start(self, n: int, purpose: int) -> tuple[jax.Array, Target]:
+        key = jax.random.fold_in(self.key, np.uint32(3 * n + purpose))
+        return key, Target(self.snapshot.functions[0], self.model(n), n=n)
 
     @cached(_KEPT_SAMPLERS)
     def _sampler(self, n: int, sign: int) -> Sampler | None:
-        seed, target = self._start(n, int(sign > 0))
+        key, target = self._start(n, int(sign > 0))
         try:
-            return Sampler(seed, target, checks.side_of(sign), *self.effort)
+            return Sampler(key, target, checks.side_of(sign), *self.effort)
         except TooWide:
             return None
 
@@ -93,14 +93,14 @@ class ModelSource(Source):
         unknown = Estimate.of(math.nan, -math.inf, 0.0, Status.BUDGET_EXHAUSTED, "sampling")
         if math.isnan(threshold):
             return Estimate.of(math.nan, -math.inf, 0.0, Status.NO_THRESHOLD, "")
-        return self._ask(n, sign, lambda s: s.tail(np.array(threshold), confidence), unknown)
+        return self._ask(n, sign, lambda s: s.steady_tail(threshold, confidence), unknown)
 
     def log_upper(self, n: int, threshold: float, sign: int, confidence: float) -> float:
         return float(self.tail(n, threshold, sign, confidence).log_upper)
 
     @cached(4096)
     def guess(self, n: int, log_p: float, sign: int) -> float:
-        return float(self._ask(n, sign, lambda s: s.guess(np.array(log_p)), math.nan))
+        return float(self._ask(n, sign, lambda s: s.guess(log_p)[0], math.nan))
 
     @cached(4096)
     def moments(self, n: int) -> tuple[float, float]:
@@ -108,9 +108,7 @@ class ModelSource(Source):
 
     @cached(4096)
     def bulk(self, n: int) -> tuple[float, float]:
-        draws = self._ask(n, self.sign, lambda s: s.draws, np.zeros(0))
-        draws = draws[np.isfinite(draws)]
-        return Points.of(draws).bulk() if len(draws) else (math.nan, math.nan)
+        return self._ask(n, self.sign, Sampler.bulk, (math.nan, math.nan))
 
     @cached(4096)
     def lattice(self, n: int) -> Lattice:
@@ -141,10 +139,10 @@ class ModelSource(Source):
         (mean, std), goal, toward = self.moments(n), self.rival.moments(n)[0], self.sign
         reach = max(1.0, toward * (goal - mean) / std) / (n * std) if 0 < std < math.inf else 1.0
         with self._as_written():
-            seed, target = self._start(n, 2)
+            key, target = self._start(n, 2)
             for stretch in (1.3, 4.0, 12.0):
                 tilts = toward * reach * np.linspace(-0.3, stretch, 15)
-                lmgf = sampled_lmgf(seed, target, n, tilts)
+                lmgf = sampled_lmgf(key, target, n, tilts)
                 found = lmgf.diagnostics
                 if found.status[-1] != Status.OK or toward * (found.mean[-1] - goal) > 0:
                     break

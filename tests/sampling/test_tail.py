@@ -10,7 +10,6 @@ import ldpjax as ldp
 from experiments import sampling_accuracy
 from ldpjax import Status
 from ldpjax.models import IID, Bernoulli, Normal, Simulator
-from ldpjax.sampling import chains, detours, kernels, probes
 
 KEY = jax.random.key(0)
 CASES = sampling_accuracy.cases()
@@ -35,8 +34,8 @@ def close(found, exact, rel_error=0.1):
     """Within four of the requested standard errors, with an interval no wider than promised."""
     assert np.all(found.ok), found
     assert np.all(np.abs(found.log_p - exact) < 4 * rel_error), (found.log_p, exact)
-    assert np.all(found.log_p - found.log_lower < 1.1 * stats.t.isf(0.025, 7) * rel_error)
-    assert np.all(found.log_upper - found.log_p < 1.4 * stats.t.isf(0.025, 7) * rel_error)
+    assert np.all(found.log_p - found.log_lower < stats.t.isf(0.025, 7) * rel_error)
+    assert np.all(found.log_upper - found.log_p < stats.t.isf(0.025, 7) * rel_error)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +53,7 @@ def test_exact_tails_from_1e_3_to_1e_30(name):
     for side in CASES[name].sides:
         found, exact = sampling_accuracy.measure(CASES[name], side, (1e-3, 1e-30), 1)
         close(found, exact)
-        assert ("one observation" in found.method) == ("shortcut" in name)
+        assert ("convolution" in found.method) == ("shortcut" in name)
 
 
 def test_intervals_cover_and_the_estimate_is_unbiased():
@@ -222,7 +221,7 @@ def test_the_shortcut_for_vector_observations():
     case = CASES["energy, shortcut"]
     found, exact = sampling_accuracy.measure(case, "upper", [1e-6], 1)
     close(found, exact)
-    assert found.method == "tilting one observation"
+    assert found.method == "convolution"
 
 
 def test_the_shortcut_for_very_many_vector_observations_within_a_small_budget():

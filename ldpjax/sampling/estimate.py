@@ -1,0 +1,255 @@
+"""One tail probability, from start to finish, under ``jit`` and ``vmap`` too.
+
+1. Plain draws show the bulk of T, and which of its switches are rare.
+2. The search finds the ways to the event, and importance sampling weighs them.
+3. If its weights are unhealthy, or a rare switch is left, ladders take what it cannot.
+
+The space is divided between the methods, so that each point is counted once. Strata take the points
+that flip a rare switch. Importance sampling takes the rest if it is healthy, and otherwise the
+region where its weights are bounded, which holds every way that the search found.
+
+Each stage is one compiled program. Outside a trace, a stage that is not needed is never compiled.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ldpjax.devices import full_precision
+from ldpjax.results import Status
+from ldpjax.sampling import noise, smc, strata
+from ldpjax.sampling.importance import Importance, sample_ways
+from ldpjax.sampling.search import can_search, search
+from ldpjax.sampling.smc import Goal
+from ldpjax.sampling.strata import Rare, Stratum
+from ldpjax.sampling.target import Target
+from ldpjax.sampling.weighted import MAX_ERROR, Total, Weighted, tail, total
+from ldpjax.theory.lmgf import is_traced
+
+METHODS = ("importance sampling", "tilting", "splitting")
+_MAX_FLIPS = 6
+"""The last stratum of an operation's rare switches holds this many flips, or more."""
+_MAX_INFINITE = 0.02
+"""The share of an estimate that NaN, or an infinity too rare for plain draws, may carry."""
+
+
+class Survey(NamedTuple):
+    """Plain draws of T, its rare switches, and the state of the generator after them."""
+
+    values: jax.Array
+    switches: Rare
+    state: noise.State
+
+
+class Found(NamedTuple):
+    """The estimate at one cut.
+
+    Attributes:
+        parts: Independent samples of the event, which add up to it.
+        below: A ladder's values short of the cut, or None.
+        whole: Whether ``below`` may answer lower cuts, as nothing but that ladder would be tried.
+        total: The estimate.
+        log_upper: A bound, for when the status is not OK.
+        status: A value of ``Status``.
+        methods: Whether each of ``METHODS`` took part.
+        evaluations: Of the statistic.
+    """
+
+    parts: tuple[Weighted, ...]
+    below: Any
+    whole: Any
+    total: Total
+    log_upper: jax.Array
+    status: jax.Array
+    methods: jax.Array
+    evaluations: jax.Array
+
+
+class _Weighed(NamedTuple):
+    """Importance sampling's result, the states of its points' switches, and those still rare."""
+
+    importance: Importance
+    states: jax.Array
+    switches: Rare
+
+
+@jax.jit
+@full_precision()
+def survey(state: noise.State, target: Target) -> Survey:
+    state, z = target.space.draw(state, target.rows(2**19, 64))
+    values, drawn = strata.observe(target, z)
+    return Survey(values, strata.rare_switches(target, drawn), state)
+
+
+def _verdict(
+    plain: jax.Array, parts: tuple[Weighted, ...], cut: Any, status: Any
+) -> tuple[Total, Any]:
+    """The sum of the parts, and its status once the plain draws have been heard."""
+    found = total(*parts)
+    infinite = tail(parts, jnp.inf).log_p > found.log_p + jnp.log(_MAX_INFINITE)
+    undefined = jnp.isnan(plain).any() | (infinite & (plain.max() < jnp.inf))
+    # The root of a count has a standard deviation of at most 1/2.
+    least = jnp.maximum(jnp.sqrt(jnp.sum(plain >= cut)) - 2.5, 0) ** 2 / len(plain)
+    wrong = (jnp.log(least) > found.log_p + 4 * found.error) | ~(found.error <= 1.5 * MAX_ERROR)
+    status = jnp.where((status == Status.OK) & wrong, Status.NOT_MIXING, status)
+    return found, jnp.where(undefined, Status.NOT_FINITE, status).astype(jnp.int32)
+
+
+def _log_upper(*parts: Weighted) -> jax.Array:
+    found = total(*parts)
+    return jnp.where(found.log_p > -jnp.inf, found.log_p + 2 * found.error, -jnp.inf)
+
+
+@jax.jit
+@full_precision()
+def by_importance(target: Target, plain: Survey, goal: Goal) -> tuple[Found, _Weighed, Any, Any]:
+    """Also returns what ladders would need, the generator's state, and whether they are needed."""
+    state, ways = search(plain.state, target, goal.cut)
+    state, drawn = sample_ways(state, target, ways, goal.cut, goal.error, goal.budget)
+    sample, switches = drawn.sample, plain.switches
+    states = strata.observe(target, sample.z[:, 0])[1].state
+    switches = strata.still_rare(switches, states, sample.log_weight[:, 0] > -jnp.inf)
+    spent = (total(sample).error > goal.error) & (drawn.evaluations > goal.budget)
+    status = jnp.where(spent, Status.BUDGET_EXHAUSTED, Status.OK)
+    found, status = _verdict(plain.values, (sample,), goal.cut, status)
+    healthy = drawn.healthy & (status != Status.NOT_MIXING) & (spent | (found.error <= goal.error))
+    # The search has pushed every kink. Only a jump can hide a way from a healthy sample.
+    hard = switches.rare & strata.layout_of(target).hard
+    switches = jax.tree.map(
+        lambda a, b: jnp.where(healthy, a, b), switches._replace(rare=hard), plain.switches
+    )
+    needed = (~healthy | hard.any()) & ~jnp.isnan(plain.values).any()
+    bound, methods = jnp.where(healthy, _log_upper(sample), 0), jnp.arange(3) == 0
+    alone = Found((sample,), None, False, found, bound, status, methods, drawn.evaluations)
+    return alone, _Weighed(drawn._replace(healthy=healthy), states, switches), state, needed
+
+
+class _Tour(NamedTuple):
+    """The ladders, one after another.
+
+    ``operation`` counts down. At the number of operations, a scout climbs with no regard to the
+    switches, to see which the event flips anyway. Then come each operation's strata, last first, so
+    that an AND precedes its operands. At −1 comes the stratum in which no rare switch flips.
+    """
+
+    state: noise.State
+    operation: jax.Array
+    flips: jax.Array
+    switches: Rare
+    log_known: jax.Array
+    sum: smc.Climbed
+    stratified: jax.Array
+    methods: jax.Array
+
+
+def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _Tour) -> _Tour:
+    layout, switches = strata.layout_of(target), tour.switches
+    scout, final = tour.operation == layout.operations, tour.operation == -1
+    counted, barred = (
+        switches.rare & x
+        for x in (layout.operation == tour.operation, layout.operation > tour.operation)
+    )
+    stratum = Stratum(
+        switches,
+        counted,
+        barred,
+        jnp.where(scout | final, -1, tour.flips),
+        tour.flips == _MAX_FLIPS,
+    )
+    left = goal._replace(
+        error=jnp.where(scout, 1, goal.error),
+        budget=goal.budget - tour.sum.evaluations,
+        log_known=tour.log_known,
+    )
+    state, new = smc.climb(tour.state, target, stratum, left)
+    known = jnp.maximum(tour.log_known, total(new.event).log_p)
+    if layout.operations:
+        states = strata.observe(target, new.event.z.reshape(-1, target.space.size))[1].state
+        seen = scout & (new.event.log_weight.ravel() > -jnp.inf)
+        switches = strata.still_rare(switches, states, seen)
+    event = new.event.where(~scout)
+    if weighed:
+        event = event.where(~(final & weighed.importance.covers(event.z)))
+
+    # T can be flat within a stratum. It is believed to be only if the flips explain the events.
+    flat = (new.status == Status.NO_EVENTS) & (new.negligible | ~final | tour.stratified)
+    status = jnp.where(scout | flat | (tour.sum.status != Status.OK), tour.sum.status, new.status)
+    counts = ~scout & (new.event.log_weight.max() > -jnp.inf)
+    state, words = noise.bits(state, event.value.shape)
+    summed = new._replace(
+        event=tour.sum.event.merged(event, noise.uniform(words, target.dtype)),
+        log_upper=jnp.logaddexp(tour.sum.log_upper, jnp.where(scout, -jnp.inf, new.log_upper)),
+        status=status,
+        evaluations=tour.sum.evaluations + new.evaluations,
+    )
+    earlier = switches.rare & (layout.operation < tour.operation)
+    operation = jnp.where(
+        final, -2, jnp.max(jnp.asarray(layout.operation), initial=-1, where=earlier)
+    )
+    return _Tour(
+        state,
+        jnp.where(new.capped, tour.operation, operation).astype(tour.operation.dtype),
+        jnp.where(new.capped, tour.flips + 1, 1),
+        switches,
+        known,
+        summed,
+        tour.stratified | (counts & ~final),
+        tour.methods | (counts & (jnp.arange(3) == 2 - new.tilted)),
+    )
+
+
+@jax.jit
+@full_precision()
+def _by_ladders(
+    state: noise.State, target: Target, plain: Survey, goal: Goal, weighed: Any, needed: Any
+) -> Found:
+    layout, nothing = strata.layout_of(target), smc.unclimbed(target)
+    switches, known, healthy = plain.switches, nothing.log_upper, jnp.array(False)
+    if weighed:
+        drawn, states, switches = weighed
+        healthy = drawn.healthy
+        own = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
+        known, nothing = total(own).log_p, nothing._replace(evaluations=drawn.evaluations)
+    rarest = jnp.max(jnp.asarray(layout.operation), initial=-1, where=switches.rare)
+    first = jnp.where(healthy | (rarest < 0), rarest, layout.operations)
+    start = _Tour(
+        state, first, jnp.array(1), switches, known, nothing, healthy & False, np.zeros(3, bool)
+    )
+    # Under vmap, a loop runs only if some lane needs it, where a branch would always run.
+    tour = jax.lax.while_loop(
+        lambda tour: needed & (tour.operation >= jnp.where(healthy, 0, -1)),
+        lambda tour: _next_ladder(target, goal, weighed, tour),
+        start,
+    )
+    climbed, parts, methods = tour.sum, (tour.sum.event,), tour.methods
+    bound = jnp.where(needed | healthy, climbed.log_upper, 0)
+    if weighed:
+        flipped = ((states != switches.usual) & tour.switches.rare).any(axis=1, keepdims=True)
+        parts += (own.where(~flipped),)
+        bound = jnp.logaddexp(bound, _log_upper(parts[1]))
+    found, status = _verdict(plain.values, parts, goal.cut, climbed.status)
+    if weighed:
+        methods = methods.at[0].set(total(parts[1]).log_p > found.log_p + jnp.log(goal.error))
+        # By Markov's inequality, an unbiased estimate is seldom a hundred times too high.
+        missed = total(drawn.sample).log_p > found.log_p + jnp.log(100)
+        status = jnp.where(
+            (status == Status.NO_EVENTS) & (known > -jnp.inf), Status.NOT_MIXING, status
+        )
+        status = jnp.where((status == Status.OK) & missed, Status.NOT_MIXING, status)
+        bound = jnp.maximum(bound, jnp.where(missed, _log_upper(drawn.sample), bound))
+    whole = ~tour.stratified & (weighed is None)
+    return Found(parts, climbed.below, whole, found, bound, status, methods, climbed.evaluations)
+
+
+def estimate(target: Target, plain: Survey, goal: Goal) -> Found:
+    """P(sign·T ≥ cut)."""
+    if not can_search(target):
+        return _by_ladders(plain.state, target, plain, goal, None, np.True_)
+    alone, weighed, state, needed = by_importance(target, plain, goal)
+    if not is_traced(needed) and not needed:
+        return alone
+    return _by_ladders(state, target, plain, goal, weighed, needed)

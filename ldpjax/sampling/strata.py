@@ -1,0 +1,116 @@
+"""Rare switches, and the strata in which they are flipped.
+
+A switch that draws almost never flip can hide a way to the event: an impulse, a narrow window, an
+AND of pixels. No gradient leads there. So the space is cut into strata by how many of one
+operation's rare switches are flipped, and a ladder climbs their branch distance into each.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ldpjax.sampling.spaces import Pixels
+from ldpjax.sampling.switches import Seen, Switch
+from ldpjax.sampling.target import Target
+from ldpjax.sampling.weighted import finite
+
+_RARE = 1 / 512
+"""A ladder's thousands of moves find by themselves a switch that flips more often than this."""
+COMMON = 0.05
+"""Where this share of draws flips one rare switch or another, the switches are only noise."""
+
+
+class Rare(NamedTuple):
+    """For each element of each switch: whether it is rare, its usual state, its distance's spread."""
+
+    rare: jax.Array
+    usual: jax.Array
+    spread: jax.Array
+
+
+class Stratum(NamedTuple):
+    """Draws that flip at least ``flips`` of the ``counted`` switches, and none of the ``barred``.
+
+    Where one more flip is rare in its turn it is left to the next stratum, unless this is the
+    ``last``. With ``flips`` at −1 nothing is counted.
+    """
+
+    switches: Rare
+    counted: jax.Array
+    barred: jax.Array
+    flips: jax.Array
+    last: Any = False
+
+    def place(self, seen: Seen) -> tuple[jax.Array, jax.Array]:
+        """The switches flipped, or −1 if one is barred; and minus the distance to the next flip."""
+        state, distance = flattened(seen)
+        flipped = state != self.switches.usual
+        margin = -distance / self.switches.spread
+        nearest = jnp.max(margin, initial=-jnp.inf, where=self.counted & ~flipped & (margin <= 0))
+        count = jnp.sum(flipped & self.counted, dtype=jnp.int32)
+        return jnp.where((flipped & self.barred).any(), -1, count), nearest
+
+
+def _all(seen: Seen) -> list[Switch]:
+    return seen.hard + seen.equal + seen.kinks
+
+
+def flattened(seen: Seen) -> Switch:
+    """Every element of every switch, along one axis."""
+    parts = [Switch(jnp.zeros(0, bool), jnp.zeros(0, jnp.float32)), *_all(seen)]
+    state, distance = (jnp.concatenate([x.ravel() for x in xs]) for xs in zip(*parts, strict=True))
+    return Switch(state, jax.lax.stop_gradient(distance).astype(jnp.float32))
+
+
+class Layout(NamedTuple):
+    """For each element: its operation's number, and whether that is hard, or a test of equality."""
+
+    operation: Any
+    hard: Any
+    equal: Any
+    operations: int
+
+
+def layout_of(target: Target) -> Layout:
+    seen = jax.eval_shape(target.watched, target.point)[1]
+    sizes = [switch.state.size for switch in _all(seen)]
+    operation = np.repeat(np.arange(len(sizes)), sizes)
+    hard = operation < len(seen.hard) + len(seen.equal)
+    return Layout(operation, hard, hard & (operation >= len(seen.hard)), len(sizes))
+
+
+def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
+    """T and the switches, at a batch of points."""
+
+    def one(z: jax.Array) -> tuple[jax.Array, Switch]:
+        value, seen = target.watched(z)
+        return value, flattened(seen)
+
+    return target.each(one, z)
+
+
+def rare_switches(target: Target, drawn: Switch) -> Rare:
+    """From the switches of plain draws."""
+    layout, share = layout_of(target), drawn.state.mean(axis=0)
+    usual = share > 0.5
+    rare = jnp.abs(share - usual) <= _RARE
+    if not isinstance(target.space, Pixels):
+        # Continuous operands are never equal, and discrete ones repeat their values.
+        rare &= ~layout.equal | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
+    flipped = jax.ops.segment_max(
+        ((drawn.state != usual) & rare).T, layout.operation, layout.operations, True
+    )
+    rare &= flipped.mean(axis=1)[layout.operation] < COMMON
+    spread = finite(finite(drawn.distance).std(axis=0))
+    return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
+
+
+def still_rare(switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
+    """Less the switches that a sample of the event flips, in most of its 16 parts."""
+    flipped = (states != switches.usual) & kept[:, None]
+    parts = flipped.reshape(16, len(kept) // 16, states.shape[1]).any(axis=1)
+    return switches._replace(rare=switches.rare & (parts.sum(axis=0) <= 8))

@@ -1,0 +1,88 @@
+"""Weighted samples, which every method yields and every answer is computed from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+MAX_ERROR = 0.25
+"""Above this relative error an interval from the normal approximation stops being reliable."""
+AIM = 0.7
+"""Work is planned for this share of the error asked for, since a pilot's variance is uncertain."""
+
+
+class Weighted(NamedTuple):
+    """Independent groups of slots. A group's total weight on a set is unbiased for its probability.
+
+    Attributes:
+        value: T in each slot, of shape (groups, slots).
+        log_weight: The same shape; −∞ for an empty slot.
+        z: Each slot's point along a last axis, or None where points are not kept.
+    """
+
+    value: jax.Array
+    log_weight: jax.Array
+    z: Any = None
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], dtype: Any, point: Any = None) -> Weighted:
+        z = None if point is None else jnp.zeros(shape + point.shape, point.dtype)
+        return cls(jnp.zeros(shape, dtype), jnp.full(shape, -jnp.inf, dtype), z)
+
+    def where(self, kept: Any) -> Weighted:
+        return self._replace(log_weight=jnp.where(kept, self.log_weight, -jnp.inf))
+
+    def scaled(self, log_factor: Any) -> Weighted:
+        return self._replace(log_weight=self.log_weight + log_factor)
+
+    def merged(self, other: Weighted, uniform: jax.Array) -> Weighted:
+        """The sum of two samples in the memory of one: weighted reservoir sampling, by slot."""
+        total = jnp.logaddexp(self.log_weight, other.log_weight)
+        taken = jnp.log(uniform) + total < other.log_weight
+        z = None if self.z is None else jnp.where(taken[..., None], other.z, self.z)
+        return Weighted(jnp.where(taken, other.value, self.value), total, z)
+
+
+class Total(NamedTuple):
+    """A log probability, its relative standard error, and that error's degrees of freedom."""
+
+    log_p: Any
+    error: Any
+    freedom: Any
+
+
+def finite(x: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+def total(*parts: Weighted) -> Total:
+    """The sum of independent samples' weights. The freedom is Welch and Satterthwaite's."""
+    top = finite(jnp.stack([part.log_weight.max() for part in parts]).max())
+    sums = [jnp.exp(part.log_weight - top).sum(axis=1) for part in parts]
+    p = sum(s.mean() for s in sums)
+    variances = jnp.stack([(s / p).var(ddof=1) / len(s) for s in sums])
+    # Groups can agree exactly, as when every draw is in the event, without being exact.
+    variance = variances.sum() + (2 / max(part.value.size for part in parts)) ** 2
+    spread = sum((v / variance) ** 2 / (len(s) - 1) for v, s in zip(variances, sums, strict=True))
+    error = jnp.where(p > 0, jnp.sqrt(variance), jnp.inf)
+    return Total(top + jnp.log(p), error, 1 / (finite(jnp.asarray(spread)) + 1e-6))
+
+
+@jax.jit
+def tail(parts: Sequence[Weighted], cut: Any) -> Total:
+    """P(T ≥ cut)."""
+    return total(*(part.where(part.value >= cut) for part in parts))
+
+
+def pooled(parts: Sequence[Weighted]) -> Weighted:
+    """All slots along one axis, with weights that sum to the probability."""
+
+    def flat(part: Weighted) -> Weighted:
+        shared = part.scaled(-math.log(len(part.value)))
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), shared)
+
+    return jax.tree.map(lambda *x: jnp.concatenate(x), *map(flat, parts))
