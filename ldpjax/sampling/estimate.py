@@ -112,7 +112,7 @@ def by_importance(target: Target, plain: Survey, goal: Goal) -> tuple[Found, _We
     state, drawn = sample_ways(state, target, ways, goal.cut, goal.error, goal.budget)
     sample, switches = drawn.sample, plain.switches
     states = strata.observe(target, sample.z[:, 0])[1].state
-    switches = strata.still_rare(switches, states, sample.log_weight[:, 0] > -jnp.inf)
+    switches = strata.still_rare(target, switches, states, sample.log_weight[:, 0] > -jnp.inf)
     spent = (total(sample).error > goal.error) & (drawn.evaluations > goal.budget)
     status = jnp.where(spent, Status.BUDGET_EXHAUSTED, Status.OK)
     found, status = _verdict(plain.values, (sample,), goal.cut, status)
@@ -170,7 +170,7 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
     if layout.operations:
         states = strata.observe(target, new.event.z.reshape(-1, target.space.size))[1].state
         seen = scout & (new.event.log_weight.ravel() > -jnp.inf)
-        switches = strata.still_rare(switches, states, seen)
+        switches = strata.still_rare(target, switches, states, seen)
     event = new.event.where(~scout)
     if weighed:
         event = event.where(~(final & weighed.importance.covers(event.z)))

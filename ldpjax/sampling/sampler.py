@@ -141,7 +141,7 @@ class Sampler:
         """The answer at one cut from the run for another, if that run can give it."""
         if cut < aim and not run.whole:
             return None
-        found = weighted.tail(run.parts + (run.below,) * (cut < aim), self.target.dtype.type(cut))
+        found = weighted.tail(run.parts + (run.below,) * bool(cut < aim), self.target.dtype.type(cut))
         log_p, error, _ = map(float, found)
         near = run.status == Status.OK and log_p > float(run.total.log_p) - inverse.WINDOW
         return (

@@ -298,6 +298,7 @@ def _run(
         own = (weights @ weights * weights.size - 1) / jnp.where(final, _REPEATS**2, 1)
         own *= (1 + memory) / (1 - jnp.clip(memory, 0, 0.9))
         ladder = ladder._replace(variance=ladder.variance + pilot * jnp.maximum(own, 0) / count)
+        if __import__("os").environ.get("DBG"): jax.lax.cond(pilot, lambda: jax.debug.print("k{} tilt {:.3g} bend {:.3g} floor {:.3g} near {:.3g} least {} sz {} mv {} cost {} mem {:.2f} lp {:.2f} var {:.3f} m{} st{}", k, rung.law.tilt, rung.law.bend, rung.law.floor, rung.law.nearest, rung.law.least, sizes.round(2), moves, cost, memory, rung.log_p, ladder.variance, ladder.method, ladder.status), lambda: None)  # DBG
         rows, log_mean = _resampled(words[:, :2], log_gain.reshape(shape))
         progress.report(target, k, ladder.last, batch, batches)
         p = jax.tree.map(lambda x: x[rows], p)

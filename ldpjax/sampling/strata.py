@@ -25,7 +25,7 @@ COMMON = 0.05
 
 
 class Rare(NamedTuple):
-    """For each element of each switch: whether it is rare, its usual state, its distance's spread."""
+    """For each element of a switch: whether it is rare, its usual state, its distance's spread."""
 
     rare: jax.Array
     usual: jax.Array
@@ -109,8 +109,11 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
 
 
-def still_rare(switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
-    """Less the switches that a sample of the event flips, in most of its 16 parts."""
-    flipped = (states != switches.usual) & kept[:, None]
-    parts = flipped.reshape(16, len(kept) // 16, states.shape[1]).any(axis=1)
-    return switches._replace(rare=switches.rare & (parts.sum(axis=0) <= 8))
+def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
+    """Less the switches that the kept points, a sample of the event, flip anyway.
+
+    Gradients lead on from a kink that a few points cross. Past a jump only numbers do.
+    """
+    flips = jnp.sum((states != switches.usual) & kept[:, None], axis=0)
+    share = np.where(layout_of(target).hard, 0.25, 4 * _RARE)
+    return switches._replace(rare=switches.rare & (flips <= share * kept.sum()))
