@@ -18,6 +18,7 @@ from .detectors import train_many as train_many
 from .inference.resampling import resampled_tail as resampled_tail
 from .inference.summary import Summary as Summary
 from .models import MeanOf as MeanOf
+from .models import black_box as black_box
 from .models import llr as llr
 from .models import quadrature_lmgf as quadrature_lmgf
 from .models.limits import known_position_log_miss as known_position_log_miss
@@ -38,6 +39,7 @@ from .theory import composite_exponent as composite_exponent
 from .theory import empirical_lmgf as empirical_lmgf
 from .theory import error_exponent as error_exponent
 from .theory import log_tail as log_tail
+from .theory import markov_lmgf as markov_lmgf
 from .theory import miss_exponent as miss_exponent
 from .theory import rate as rate
 from .theory import saddlepoint as saddlepoint
