@@ -73,7 +73,7 @@ def _absorbs(module: Any, entry: Entry, z: NDArray[Any], shift: Any, scale: Any)
 
 def find_entry(detector: Any, samples: Sequence[NDArray[Any]]) -> Entry | None:
     """Where to absorb the features' units; None if there is no need, or no such layer."""
-    if not isinstance(detector, nnx.Module):
+    if not isinstance(detector, nnx.Module) or np.iscomplexobj(samples[0]):
         return None
     layers, row = dict(nnx.iter_graph(detector)), samples[0].shape[1:]
     if any(isinstance(layer, Standardize) for layer in layers.values()):

@@ -117,11 +117,12 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
         return 0.0 if weight.ndim < 2 else weight - first if plan.cautious else weight
 
     def with_prior(gradient: jax.Array, weight: jax.Array, first: jax.Array) -> jax.Array:
-        return gradient + (precision * offset(weight, first)).astype(gradient.dtype)
+        # In a complex weight, JAX's gradient is the conjugate of the direction of ascent.
+        return gradient.conj() + (precision * offset(weight, first)).astype(gradient.dtype)
 
     def log_prior(params: Any) -> jax.Array:
         pairs = zip(jax.tree.leaves(params), jax.tree.leaves(run.first_params), strict=True)
-        return -precision / 2 * sum(jnp.sum(offset(*pair) ** 2) for pair in pairs)
+        return -precision / 2 * sum(jnp.sum(abs(offset(*pair)) ** 2) for pair in pairs)
 
     def step(i: jax.Array, carry: Any) -> Any:
         params, rest, state, means = carry

@@ -19,6 +19,7 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from ldpjax import checks, devices
+from ldpjax.detectors.rows import real_parts
 from ldpjax.models.distributions import as_shape
 
 
@@ -88,6 +89,14 @@ class Standardize(nnx.Module):
         return (jnp.asarray(x) - self.shift[...]) / self.scale[...]
 
 
+def complex_features(features: int, shape: tuple[int, ...]) -> str:
+    """Why a network of that many features cannot take complex rows of this shape."""
+    return (
+        f"a complex number counts as two features, so rows of shape {shape} need "
+        f"in_features={2 * shape[-1]}; got {features}"
+    )
+
+
 class MLP(nnx.Module):
     """A perceptron that scores single observations: (..., features) → (...).
 
@@ -95,7 +104,7 @@ class MLP(nnx.Module):
     the score, which therefore has no heavy tail whatever the data.
 
     Args:
-        in_features: The number of features in one observation.
+        in_features: The number of features in one observation. A complex number counts as two.
         hidden: The widths of the hidden layers; () gives a linear score.
         activation: "soft_clip", "tanh", "relu" or "gelu".
         rngs: Draws the first weights.
@@ -124,6 +133,11 @@ class MLP(nnx.Module):
 
     def __call__(self, x: ArrayLike) -> jax.Array:
         x = jnp.asarray(x)
+        if jnp.iscomplexobj(x):
+            x = x[..., None] if x.ndim == 0 or (self.in_features == 2 and x.shape[-1] > 1) else x
+            if 2 * x.shape[-1] != self.in_features:
+                raise ValueError(complex_features(self.in_features, x.shape))
+            x = real_parts(x)
         if x.shape[-1:] != (self.in_features,):
             if self.in_features > 1:
                 raise ValueError(f"expected shape (..., {self.in_features}); got {x.shape}")
@@ -270,6 +284,8 @@ class CNN(nnx.Module):
         self.readout = _linear(sum(self.channels[1:]), 1, rngs)
 
     def __call__(self, x: ArrayLike) -> jax.Array:
+        if jnp.iscomplexobj(x):
+            raise ValueError("a CNN takes real images: pass abs(x) for complex ones")
         x = self.standardize(x)
         if x.ndim > 2 and x.shape[-1] == 1:
             x = x[..., 0]

@@ -17,10 +17,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from ldpjax import checks, theory
+from ldpjax.detectors import miss
 from ldpjax.models.pytree import Pytree
 from ldpjax.theory import Lmgf
+from ldpjax.theory.lmgf import is_traced
 
 _BLUR = 0.02
 """The share of each class's variance that the kernel supplies."""
@@ -96,7 +99,52 @@ def hoeffding(false_alarm_exponent: float) -> RateObjective:
     return RateObjective(_miss_exponent, float(false_alarm_exponent))
 
 
-def log_miss(n: int, alpha: float) -> RateObjective:
-    """(1/n) log β for n observations, at the threshold whose false-alarm probability is α."""
-    level = math.log(checks.level("alpha", alpha))
-    return RateObjective(_log_miss, float(checks.observations(n)), level)
+class LogMiss(RateObjective):
+    """The objective that :func:`log_miss` makes.
+
+    Attributes:
+        rows: The fewest rows of H0 that can show α.
+    """
+
+    static = ("n", "log_alpha", "rows")
+
+    def __init__(self, n: int, log_alpha: float) -> None:
+        super().__init__(_log_miss, float(n), log_alpha)
+        self.n, self.log_alpha, self.rows = n, log_alpha, miss.rows_needed(n, log_alpha)
+
+    def refusal(self, shortage: str) -> ValueError:
+        """The error for rows that cannot show α."""
+        return ValueError(
+            f"too few rows of H0 to see alpha = {math.exp(self.log_alpha):.3g} at n = {self.n}: "
+            f"{shortage}. Raise alpha or n, or give more rows"
+        )
+
+    def check(self, scores0: ArrayLike, distinct: float = 1.0) -> None:
+        """Refuse scores whose false alarms rest on a few rows, as under a heavy tail.
+
+        ``distinct`` is the share of them that are not repeats.
+        """
+        effective = distinct * miss.effective_rows(scores0, self.n, self.log_alpha)
+        # Their count is itself noisy, so normal scores need a margin to pass at ``rows``.
+        if effective < miss.LEAST_EFFECTIVE / 2:
+            raise self.refusal(f"its false alarms rest on {effective:.2g} of the scores")
+
+    def __call__(self, scores0: jax.Array, scores1: jax.Array) -> jax.Array:
+        if len(scores0) < self.rows:
+            raise self.refusal(f"it takes {self.rows:,.0f} or more; got {len(scores0):,}")
+        if not is_traced(scores0):
+            self.check(scores0)
+        if not miss.is_convolved(self.n, self.log_alpha):
+            return super().__call__(scores0, scores1)
+        scores0, scores1 = jnp.asarray(scores0, float), jnp.asarray(scores1, float)
+        return miss.convolved_log_miss(scores0, scores1, self.n, self.log_alpha) / self.n
+
+
+def log_miss(n: int, alpha: float) -> LogMiss:
+    """(1/n) log β for n observations, at the threshold whose false-alarm probability is α.
+
+    Up to n = 16 it is the exact miss of the samples' own laws, and beyond that a saddlepoint's.
+    Scores of H0 that are too few to see α raise ``ValueError``: 20/α are needed for n = 1, and far
+    fewer as n grows.
+    """
+    return LogMiss(int(checks.observations(n)), math.log(checks.level("alpha", alpha)))

@@ -37,8 +37,10 @@ def as_rows(name: str, values: Any) -> Any:
         isinstance(values, jax.Array) and _suits_accelerator(values) and devices.is_usable(values)
     )
     rows = values if stays else np.asarray(values)
-    if rows.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be an array of real numbers; got dtype {rows.dtype}")
+    if rows.dtype.kind not in "biufc":
+        raise ValueError(
+            f"{name} must be an array of complex or real numbers; got dtype {rows.dtype}"
+        )
     if rows.ndim == 0 or rows.size == 0:
         raise ValueError(f"{name} must hold one observation in each row; got shape {rows.shape}")
     return rows[:, None] if rows.ndim == 1 else rows
@@ -57,17 +59,28 @@ def checked(name: str, rows: Any, first_row: int) -> Any:
     return rows
 
 
-def check_rows(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
-    """Refuse missing values, and features that JAX's narrower types would spoil."""
-    dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+def real_parts(x: Any) -> Any:
+    """Complex features (..., k) as real ones (..., 2k): the real parts, then the imaginary."""
+    return x.__array_namespace__().concatenate([x.real, x.imag], axis=-1)
+
+
+def check_finite(name: str, rows: NDArray[Any], dtype: Any, first_row: int) -> None:
+    """Refuse missing values, and those that are out of this type's range."""
     with np.errstate(over="ignore"):
         narrow = rows.astype(dtype, copy=False)
-    if not (kept := np.isfinite(narrow) if dtype.kind == "f" else narrow == rows).all():
+    if not (kept := np.isfinite(narrow) if dtype.kind in "fc" else narrow == rows).all():
         index = np.unravel_index(kept.argmin(), rows.shape)
         raise ValueError(
             f"{name} must be finite and fit in {dtype}; "
             f"row {first_row + index[0]} holds {rows[index]}"
         )
+
+
+def check_rows(name: str, rows: NDArray[Any], first_row: int = 0) -> None:
+    """Refuse missing values, and features that JAX's narrower types would spoil."""
+    rows = real_parts(rows) if rows.dtype.kind == "c" else rows
+    dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+    check_finite(name, rows, dtype, first_row)
     if dtype.kind in "iu":  # A network turns whole numbers into floats.
         dtype = jax.dtypes.canonicalize_dtype(float)
     if dtype.kind == "f" and dtype != rows.dtype and len(rows) >= 16:

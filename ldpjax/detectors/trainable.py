@@ -12,7 +12,8 @@ import numpy as np
 from flax import nnx
 from numpy.typing import NDArray
 
-from ldpjax.detectors.networks import Mixture, Standardize
+from ldpjax.detectors.networks import Mixture, Standardize, complex_features
+from ldpjax.detectors.rows import real_parts
 from ldpjax.models.functions import pure, score_rows, takes_batches
 from ldpjax.models.pytree import Pytree
 
@@ -58,7 +59,7 @@ class _ModuleForward(Pytree):
 
 
 def _is_weight(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.inexact)
 
 
 def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
@@ -85,7 +86,8 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
     if not jax.tree.leaves(params):
         raise ValueError(
             "the detector shows no weights to train: pass an NNX module, or "
-            "jax.tree_util.Partial(fn, params) for a function fn(params, x)"
+            "jax.tree_util.Partial(fn, params) for a function fn(params, x). Train another "
+            "library's detector there, and then score it through black_box"
         )
     if coarse := {str(w.dtype) for w in jax.tree.leaves(params) if w.dtype.itemsize < 2}:
         raise ValueError(
@@ -95,7 +97,18 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
 
 
 def shift_and_scale(samples: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> tuple[Any, Any]:
-    """The mean and deviation of the classes together, with outliers pulled in."""
+    """The mean and deviation of the classes together, with outliers pulled in.
+
+    Complex rows count as their real and imaginary parts, if ``shape`` has room for both. Otherwise
+    they get a real scale and no shift, which keeps their phases.
+    """
+    if np.iscomplexobj(samples[0]):
+        if shape[-1:] == (2 * samples[0].shape[-1],):
+            return shift_and_scale(list(map(real_parts, samples)), shape)
+        if shape and samples[0].shape[-1] != shape[-1]:
+            raise ValueError(complex_features(shape[-1], samples[0].shape[1:]))
+        mean, deviation = shift_and_scale(list(map(np.abs, samples)), shape)
+        return np.zeros_like(mean), np.hypot(mean, deviation)
     if shape and samples[0].shape[-len(shape) :] != shape:
         raise ValueError(f"the detector expects rows of shape {shape}; got {samples[0].shape[1:]}")
     length = min(max(map(len, samples)), max(64, 2**16 // samples[0][0].size))

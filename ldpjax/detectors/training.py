@@ -24,9 +24,10 @@ from rich.progress import track
 
 from ldpjax import checks
 from ldpjax.detectors import conditioning, loop, objectives, trainable
-from ldpjax.detectors.data import Examples, draw
+from ldpjax.detectors.data import FOLDS, Examples, draw
 from ldpjax.detectors.networks import Mixture, named_classes
-from ldpjax.detectors.rows import is_model
+from ldpjax.detectors.rows import is_model, power_of_two
+from ldpjax.detectors.scoring import scores
 from ldpjax.devices import full_precision, uncommitted
 from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.distributions import pure_model
@@ -34,6 +35,8 @@ from ldpjax.models.functions import is_key, pure
 
 Objective = str | Callable[..., jax.Array]
 MAX_RUNS = 1024
+_MOST_BATCH_VALUES = 2**22
+"""The largest batch of one class that is chosen so as to see α."""
 
 _NAMED = {
     "cross_entropy": Partial(objectives.cross_entropy),
@@ -71,6 +74,8 @@ class Options:
     validation: float = 0.15
     patience: int = 5
     progress: bool | None = None
+    weights0: Any = None
+    weights1: Any = None
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 1), ("batch_size", 2), ("patience", 1)):
@@ -97,13 +102,49 @@ def _loss(detector: Any, objective: Objective) -> Any:
     return objective if isinstance(objective, objectives.RateObjective) else pure(objective)
 
 
+def _classes(detector: Any, x0: Any, x1: Any, options: Options) -> list[tuple[str, Any, Any]]:
+    """The name, the rows or model, and the row weights of each class."""
+    sources = named_classes(detector, x0, x1)
+    weights = []
+    for k, given in enumerate((options.weights0, options.weights1)):
+        names = [name for name in sources if name.startswith(f"x{k}")]
+        listed = isinstance(given, list | tuple) and len(given) == len(names)
+        if given is not None and len(names) > 1 and not listed:
+            raise ValueError(f"weights{k} must be a list of {len(names)}, one for each component")
+        weights += given if listed else [given] * len(names)
+    return [(*named, own) for named, own in zip(sources.items(), weights, strict=True)]
+
+
+def _sized_to_see_alpha(
+    loss: objectives.LogMiss, null: Examples, size: float, options: Options
+) -> Options:
+    """Enlarge H0's batches and held-out rows until each can show α, or refuse."""
+    needed = loss.rows / null.effective_share
+    # The held-out loss leaves out one fold at a time.
+    held = needed * FOLDS / (FOLDS - 1)
+    if held > size * (options.validation or 1.0):
+        total = held / (options.validation or 1.0)
+        raise loss.refusal(f"it takes {total:,.0f}, so that {held:,.0f} are held out; got {size:,}")
+    if loss.rows > (options.batch_size or _MOST_BATCH_VALUES / math.prod(null.shape)):
+        raise loss.refusal(f"each step needs a batch_size of {loss.rows:,.0f} or more")
+    null.least_held_out = 4 * math.ceil(held)
+    if options.batch_size:
+        return options
+    roomy = min(4 * loss.rows, _MOST_BATCH_VALUES / math.prod(null.shape))
+    size = max(_batch_size(null, is_rate=True), power_of_two(math.ceil(roomy)))
+    return dataclasses.replace(options, batch_size=size)
+
+
+def _batch_size(examples: Examples, is_rate: bool) -> int:
+    """A rate depends on rare scores, so it needs large batches."""
+    large_rows = math.prod(examples.shape) > 512
+    return (256 if large_rows else 4096) if is_rate else 32 if large_rows else 128
+
+
 def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options: Options) -> Any:
-    """Fill in the defaults. A rate depends on rare scores, so it needs large batches."""
+    """Fill in the defaults."""
     is_rate = isinstance(loss, objectives.RateObjective)
-    large_rows = math.prod(classes[0].shape) > 512
-    size = options.batch_size or (
-        (256 if large_rows else 4096) if is_rate else 32 if large_rows else 128
-    )
+    size = options.batch_size or _batch_size(classes[0], is_rate)
     steps = 400 if is_rate else 2000 if math.isinf(rows) else np.clip(12 * rows / size, 1000, 20000)
     decay = 1.0 if is_rate or isinstance(loss, Partial) else 0.0
     return loop.Plan(
@@ -194,6 +235,8 @@ def _fit(
     if len({examples.shape for examples in classes}) > 1:
         shapes = ", ".join(f"{examples.name} {examples.shape}" for examples in classes)
         raise ValueError(f"rows must have the same shape in every class; got {shapes}")
+    if isinstance(loss, objectives.LogMiss):
+        options = _sized_to_see_alpha(loss, classes[0], min(own[0] for own in sizes), options)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     capacities = np.max(sizes, axis=0)
     runs: list[Any] = []
@@ -220,10 +263,16 @@ def _fit(
         weights, histories = _optimize_closely(plan, splits, keys, weights, options.progress)
     weights = uncommitted(weights)  # So that the detectors take rows from any one device.
     each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
-    return [
+    fits = [
         Fit(conditioning.unscaled(rebuild(*kept), entry), history)
         for kept, history in zip(each, histories, strict=True)
     ]
+    if isinstance(loss, objectives.LogMiss):
+        for fit, (own, _, _), counts in zip(fits, runs, sizes, strict=True):
+            held = classes[0].held_out(counts[0], options.validation or 1.0)
+            rows = own[0].validation
+            loss.check(scores(fit.detector, rows), min(1.0, held / len(rows)))
+    return fits
 
 
 def _stack(*leaves: Any) -> Any:
@@ -253,7 +302,9 @@ def train(
             replaces both. ``weight_decay`` (1, or 0 for your own objective) is the precision of a
             normal prior on the weights. ``validation`` (0.15) is the share of rows held out. They
             are checked 20 times, and ``patience`` (5) bad checks in a row end the run.
-            ``progress`` draws a bar, by default on a terminal only.
+            ``progress`` draws a bar, by default on a terminal only. ``weights0`` and ``weights1``
+            give each row of an array a weight, in any unit: rows are drawn in proportion to it,
+            and the two classes stay balanced.
 
     Raises:
         ValueError: On bad input, or if training diverges.
@@ -267,7 +318,7 @@ def train(
         2.0
     """
     settings = Options(**options)
-    classes = [Examples(*named) for named in named_classes(detector, x0, x1).items()]
+    classes = [Examples(*own) for own in _classes(detector, x0, x1, settings)]
     return _fit(key, [detector], classes, [[c.count for c in classes]], objective, settings)[0]
 
 
@@ -310,10 +361,10 @@ def train_many(
     rngs = nnx.Rngs(uncommitted(key))
     detectors = [build(nnx.Rngs(rngs())) for _ in range(count)]
     classes = []
-    for name, source in named_classes(detectors[0], x0, x1).items():
-        if sizes is not None and is_model(source):
+    for name, source, weights in _classes(detectors[0], x0, x1, settings):
+        if sizes is not None and is_model(source) and weights is None:
             source = draw(uncommitted(pure_model(source)), rngs(), seeds * int(max(sizes)))
-        classes.append(Examples(name, source))
+        classes.append(Examples(name, source, weights))
     rows = [[size or c.count for c in classes] for size in ([0] if sizes is None else sizes)]
     return _fit(
         rngs(), detectors, classes, [r for r in rows for _ in range(seeds)], objective, settings

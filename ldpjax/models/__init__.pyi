@@ -1,3 +1,4 @@
+from .circular import ComplexNormal as ComplexNormal
 from .distributions import IID as IID
 from .distributions import Bernoulli as Bernoulli
 from .distributions import Laplace as Laplace
@@ -9,7 +10,9 @@ from .distributions import pure_model as pure_model
 from .functions import MeanOf as MeanOf
 from .functions import pure as pure
 from .functions import score_rows as score_rows
+from .host import black_box as black_box
 from .likelihood import llr as llr
+from .product import Product as Product
 from .quadrature import quadrature_lmgf as quadrature_lmgf
 from .scenes import RandomTargets as RandomTargets
 from .scenes import clutter as clutter

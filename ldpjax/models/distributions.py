@@ -59,12 +59,19 @@ def chance(name: str, value: Any) -> Any:
     return parameter(name, value, "between 0 and 1", lambda p: (p >= 0) & (p <= 1))
 
 
+def laplace_score(z: jax.Array) -> jax.Array:
+    """The standard Laplace quantile at Φ(z), with the digits of both tails."""
+    sign = jnp.where(z < 0, -1, 1)
+    return -sign * (jax.scipy.special.log_ndtr(-sign * z) + math.log(2))
+
+
 class LocationScale(Pytree):
     """loc + scale · z, with independent elements z of a standard law."""
 
     static = ("_shape",)
     standard: Callable[..., jax.Array]
     standard_log_prob: Callable[[jax.Array], jax.Array]
+    standard_from_noise: Callable[[jax.Array], jax.Array]
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, shape: int | Sequence[int] = ()) -> None:
         self.loc = parameter("loc", loc, "finite", np.isfinite)
@@ -81,6 +88,10 @@ class LocationScale(Pytree):
         shape = as_shape("sample_shape", sample_shape) + self.shape
         dtype = jnp.result_type(self.loc, self.scale)
         return self.standard(key, shape, dtype) * self.scale + self.loc
+
+    def from_noise(self, z: jax.Array) -> jax.Array:
+        """The draw at standard normal noise z, element by element."""
+        return self.standard_from_noise(z) * self.scale + self.loc
 
     def log_prob(self, x: ArrayLike) -> jax.Array:
         """The log density of each element."""
@@ -99,6 +110,7 @@ class Normal(LocationScale):
 
     standard = staticmethod(variates.normal)
     standard_log_prob = staticmethod(lambda z: -(z**2 + math.log(2 * math.pi)) / 2)
+    standard_from_noise = staticmethod(lambda z: z)
 
 
 class Laplace(LocationScale):
@@ -106,6 +118,7 @@ class Laplace(LocationScale):
 
     standard = staticmethod(variates.laplace)
     standard_log_prob = staticmethod(lambda z: -jnp.abs(z) - math.log(2))
+    standard_from_noise = staticmethod(laplace_score)
 
 
 class Bernoulli(Pytree):
@@ -122,6 +135,10 @@ class Bernoulli(Pytree):
         probs, shape = jnp.asarray(self.probs), as_shape("sample_shape", sample_shape) + self.shape
         # One float32 uniform would turn every probability below 1e-7 into 1e-7.
         return jax.random.bernoulli(key, probs, shape, mode="high").astype(probs.dtype)
+
+    def from_noise(self, z: jax.Array) -> jax.Array:
+        """The draw at standard normal noise z: a pixel is lit where Q(z) is below its chance."""
+        return (z > -jax.scipy.special.ndtri(jnp.asarray(self.probs))).astype(z.dtype)
 
     def log_prob(self, x: ArrayLike) -> jax.Array:
         """The log probability of each pixel; −∞ for what cannot occur."""
@@ -185,15 +202,53 @@ class _Foreign(Pytree):
             self.log_prob = pure(model.log_prob)
 
 
+class _Lifted(Pytree):
+    """A user's own model object that reads tracers. Its methods are traced for a single draw."""
+
+    static = ("shape",)
+
+    def __init__(self, model: Any) -> None:
+        draw = draw_of(model)
+        self.shape, self.one = draw.shape, pure(lambda key: model.sample(key, ()), _any_key())
+        self.density: Any = pure(model.log_prob, draw) if hasattr(model, "log_prob") else None
+
+    def sample(self, key: jax.Array, sample_shape: Shape = ()) -> jax.Array:
+        shape = as_shape("sample_shape", sample_shape)
+        words = jax.random.bits(key, (math.prod(shape), 2), jnp.uint32)
+        keys = jax.random.wrap_key_data(words, impl="threefry2x32")
+        return jax.vmap(self.one)(keys).reshape(shape + self.shape)
+
+    @property
+    def log_prob(self) -> Callable[[ArrayLike], jax.Array]:
+        if self.density is None:
+            raise AttributeError("this model has no log_prob")
+        return self._log_prob
+
+    def _log_prob(self, x: ArrayLike) -> jax.Array:
+        values = jax.vmap(self.density)(jnp.reshape(x, (-1, *self.shape)))
+        return values.reshape(np.shape(x)[: np.ndim(x) - len(self.shape)] + values.shape[1:])
+
+
+def _any_key() -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+
+
+def _reads_tracers(model: Any) -> bool:
+    return is_traced(jax.make_jaxpr(lambda key: call(model.sample, key, ()))(_any_key()).consts)
+
+
 def _checked(model: Any) -> Any:
     if not callable(getattr(model, "sample", None)):
-        raise ValueError(f"a model needs sample(key, sample_shape); got {type(model).__name__}")
+        raise ValueError(
+            f"a model needs sample(key, sample_shape); got {type(model).__name__}. Put a SciPy "
+            "distribution in Product([...]), and NumPy code in Simulator(black_box(fn), noise_shape)"
+        )
     return model
 
 
 def draw_of(model: Model) -> jax.ShapeDtypeStruct:
     """The shape and dtype of one draw, found without drawing."""
-    draw = jax.eval_shape(lambda: _checked(model).sample(jax.random.key(0), ()))
+    draw = jax.eval_shape(lambda: call(_checked(model).sample, jax.random.key(0), ()))
     return jax.ShapeDtypeStruct(draw.shape, draw.dtype)
 
 
@@ -202,11 +257,11 @@ def pure_model(model: Model) -> Any:
     """A model as it is now, as a pytree to pass to ``jit``: what :func:`pure` is to a function."""
     if isinstance(model, IID):
         return IID(pure_model(model.model), model.n)
-    if isinstance(model, Simulator):
+    if isinstance(model, Simulator) and hasattr(model, "fn"):  # Else it has parameters of its own.
         noise = jax.ShapeDtypeStruct(model.noise_shape, jnp.result_type(float))
         return Simulator(pure(model.fn, noise), model.noise_shape)
     if is_numpyro(model) or isinstance(model, Pytree):
         return confined(model)
     if jax.tree_util.all_leaves([_checked(model)]):
-        return _Foreign(model)
+        return _Lifted(model) if _reads_tracers(model) else _Foreign(model)
     return Keyed(model, ("sample", "log_prob", "support"))

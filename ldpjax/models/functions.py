@@ -24,6 +24,8 @@ from jax.typing import ArrayLike
 
 from ldpjax.devices import full_precision
 from ldpjax.fingerprint import structure_fingerprint
+from ldpjax.models.adapters import check_function, naming_black_box
+from ldpjax.models.host import BlackBox
 from ldpjax.models.pytree import Pytree
 from ldpjax.tracing import is_key as is_key
 from ldpjax.tracing import trace
@@ -53,6 +55,7 @@ class _Module(Pytree):
         self.reads = structure_fingerprint((self.graph, self.state))
 
     @full_precision()
+    @naming_black_box()
     def __call__(self, *args: Any) -> Any:
         from flax import nnx
 
@@ -122,9 +125,8 @@ class _Opaque(Pytree):
     def __init__(self, fn: Function) -> None:
         self.token, self.fn = object(), fn
 
-    @full_precision()
     def __call__(self, *args: Any) -> Any:
-        return _frozen(self.fn)(*args)
+        return call(self.fn, *args)
 
 
 class _Traced(Pytree):
@@ -134,7 +136,7 @@ class _Traced(Pytree):
 
     @full_precision()
     def __init__(self, fn: Function, examples: tuple[Any, ...]) -> None:
-        self.program, self.constants = trace(_frozen(fn), *examples)
+        self.program, self.constants = trace(functools.partial(call, fn), *examples)
 
     @full_precision()
     def __call__(self, *args: Any) -> Any:
@@ -150,9 +152,9 @@ def pure(fn: Function, *examples: Any) -> Any:
     Args:
         fn: A function, closure, ``Partial``, NNX module, Linen ``apply`` or :class:`MeanOf`.
         *examples: Arrays or ``jax.ShapeDtypeStruct``s like the arguments of one call. With them,
-            every array that ``fn`` reads becomes a leaf, so that new weights compile nothing, and
-            the result takes those shapes only (``vmap`` it for more). Without them, anything but
-            an NNX module is compiled afresh, since nothing shows what it reads.
+            every array that ``fn`` reads becomes a leaf, tracers included, so that new weights
+            compile nothing, and the result takes those shapes only (``vmap`` it for more). Without
+            them, anything but an NNX module is compiled afresh, since nothing shows what it reads.
 
     Example:
         >>> import jax, jax.numpy as jnp, ldpjax as ldp
@@ -161,8 +163,7 @@ def pure(fn: Function, *examples: Any) -> Any:
         >>> float(jax.jit(lambda f, x: f(x))(score, jnp.ones(2)))
         3.0
     """
-    if not callable(fn):
-        raise ValueError(f"expected a function or a network; got {type(fn).__name__}")
+    check_function(fn)
     if isinstance(fn, MeanOf):
         if not examples:
             return MeanOf(pure(fn.score))
@@ -171,21 +172,25 @@ def pure(fn: Function, *examples: Any) -> Any:
         return MeanOf(_Traced(lambda x: score_one(fn.score, x), (row,)))
     if examples:
         return _Traced(fn, examples)
-    if isinstance(fn, _Module | _Traced):
+    if isinstance(fn, _Module | _Traced | BlackBox):
         return fn
     return _Module(fn) if is_module(fn) else _Opaque(fn)
 
 
 def as_child(fn: Function) -> Function:
     """A callable in a form that a pytree can hold. It still follows changes to a network."""
-    if not callable(fn):
-        raise ValueError(f"expected a function or a network; got {type(fn).__name__}")
+    check_function(fn)
     return Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
 @full_precision()
+@naming_black_box()
 def call(fn: Function, *args: Any) -> Any:
-    """Call a function with dropout and batch statistics frozen."""
+    """Call a function with dropout and batch statistics frozen.
+
+    Modules are copied here, inside the caller's trace, because Flax lets a module change its state
+    (as ``nnx.RNN`` does its count of random keys) only in the trace that made it.
+    """
     return _frozen(fn)(*args)
 
 
@@ -199,21 +204,34 @@ def takes_batches(score: Function, row: Any) -> bool:
         return False
 
 
+def check_real(scores: Any) -> None:
+    """Refuse complex scores, which have no order."""
+    if scores.dtype.kind == "c":
+        raise ValueError(
+            f"a score must be real; got {scores.dtype}. Take its abs, or its real part"
+        )
+
+
 def score_one(score: Function, row: jax.Array) -> jax.Array:
     """The scalar score of one observation, whether ``score`` expects it alone or in a batch."""
     row, problems = jnp.atleast_1d(row), []
     # A network that pools over axes (1, 2) may accept a lone image, and pool the wrong ones.
-    batched = row.ndim > 1 and takes_batches(score, row)
-    for x in (row[None],) if batched else (row, row[None]):
+    if isinstance(score, BlackBox):
+        inputs = [row]
+    else:
+        inputs = [row[None]] if row.ndim > 1 and takes_batches(score, row) else [row, row[None]]
+    for x in inputs:
         try:
             value = jnp.asarray(call(score, x))
         except Exception as error:
             problems.append(f"on shape {x.shape} it raised {type(error).__name__}: {error}")
             continue
         if value.size == 1:
+            check_real(value)
             return value.reshape(()).astype(jnp.result_type(value, float))
         problems.append(f"on shape {x.shape} it returned shape {value.shape}")
-    raise ValueError(f"a score must give one number for each observation, but {problems[0]}")
+    problem = next((p for p in problems if "black_box" in p), problems[0])
+    raise ValueError(f"a score must give one number for each observation, but {problem}")
 
 
 def score_rows(score: Function, rows: ArrayLike) -> jax.Array:

@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from ldpjax import checks
 from ldpjax.models.distributions import Bernoulli, Shape, as_shape, chance
 from ldpjax.models.pytree import Pytree
+from ldpjax.theory.lmgf import is_traced
 
 Size = int | Sequence[int]
 
@@ -95,11 +96,12 @@ class RandomTargets(Pytree):
     def __init__(
         self, shape: Size, p0: ArrayLike, p1: ArrayLike, sizes: tuple[float, float] = (30, 400)
     ) -> None:
-        if len(sizes) != 2 or not 1 <= sizes[0] <= sizes[1] < math.inf:
+        traced = is_traced(sizes)
+        if len(sizes) != 2 or not (traced or 1 <= sizes[0] <= sizes[1] < math.inf):
             raise ValueError(f"sizes must be (least, greatest) and at least 1 pixel; got {sizes}")
         self.shape = _image_shape(shape)
         self.p0, self.p1 = chance("p0", p0), chance("p1", p1)
-        self.log_sizes = math.log(sizes[0]), math.log(sizes[1])
+        self.log_sizes = tuple(map(jnp.log if traced else math.log, sizes))
 
     def masks(self, key: jax.Array, sample_shape: Shape = ()) -> jax.Array:
         """The targets that ``sample`` draws with this key: (*sample_shape, height, width)."""

@@ -23,9 +23,18 @@ from jax.scipy.special import log_ndtr
 from jax.tree_util import Partial
 
 from ldpjax.devices import uncommitted
-from ldpjax.models import IID, Bernoulli, Laplace, Model, Normal, Simulator, draw_of, pure_model
+from ldpjax.models import (
+    IID,
+    Bernoulli,
+    Laplace,
+    Model,
+    Normal,
+    Simulator,
+    draw_of,
+    pure_model,
+    quantiles,
+)
 from ldpjax.models.pytree import Pytree
-from ldpjax.sampling import quantiles
 from ldpjax.sampling.noise import Stream
 
 _PILOT_DRAWS = 16_384

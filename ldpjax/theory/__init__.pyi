@@ -11,6 +11,8 @@ from .legendre import rate as rate
 from .legendre import saddlepoint as saddlepoint
 from .lmgf import Lmgf as Lmgf
 from .lmgf import analytic_lmgf as analytic_lmgf
+from .markov import markov_lmgf as markov_lmgf
+from .randomized import neyman_pearson as neyman_pearson
 from .tails import METHODS as METHODS
 from .tails import log_tail as log_tail
 from .tails import tail_threshold as tail_threshold

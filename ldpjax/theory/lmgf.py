@@ -116,6 +116,17 @@ class Lmgf:
         """ψ(u) − u·pivot and its first ``order`` derivatives in u, all scalars."""
         return derivatives(lambda v: self.kernel(v, pivot, self.args, rough), u, order)
 
+    def at_size(self, n: jax.Array) -> Lmgf:
+        """The scaled LMGF of n scores, (1/n) log E exp(t Σ s). Independent scores' is φ itself."""
+        if (found := _at_size(self.kernel, self.args, n)) is None:
+            return self
+        args, masses = found
+        low, high = (
+            jnp.where(jnp.isnan(limit), limit, mass)
+            for limit, mass in zip(self.edge_log_mass, masses, strict=True)
+        )
+        return dataclasses.replace(self, args=args, edge_log_mass=(low, high))
+
     def mirrored(self) -> Lmgf:
         """The LMGF of minus the score."""
         return dataclasses.replace(
@@ -138,6 +149,14 @@ class _Mirror:
 
     def __call__(self, u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
         return self.kernel(-u, -pivot, args, rough)
+
+
+def _at_size(kernel: Kernel, args: Any, n: jax.Array) -> tuple[Any, Any] | None:
+    """A kernel of dependent scores gives its ``args`` and ``edge_log_mass`` for each n."""
+    if isinstance(kernel, _Mirror):
+        found = _at_size(kernel.kernel, args, n)
+        return found and (found[0], found[1][::-1])
+    return kernel.at_size(args, n) if hasattr(kernel, "at_size") else None
 
 
 _WORK_PER_BATCH = 2**18

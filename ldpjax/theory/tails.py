@@ -161,7 +161,7 @@ def _log_tails(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int, method
         steps = n * (threshold - lmgf.offset) / span - jnp.clip(n * rounding / span, 1e-9, 0.25)
         index = jnp.where(on_lattice, jnp.ceil(jax.lax.stop_gradient(steps)) - (sign < 0), 0.0)
         target = jnp.where(on_lattice, _lattice_target(lmgf, index, n), target)
-    value = over_lanes(lambda g, k: _log_tail(lmgf, g, k, sign, method), lmgf, target, n)
+    value = over_lanes(lambda g, k: _log_tail(lmgf.at_size(k), g, k, sign, method), lmgf, target, n)
     return _matching(lmgf, n, value)
 
 
@@ -174,9 +174,11 @@ def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: s
     edge = high if sign > 0 else low
 
     def one(log_p: jax.Array, n: jax.Array) -> jax.Array:
+        sized = lmgf.at_size(n)
+
         def residual(g: jax.Array) -> tuple[jax.Array, jax.Array]:
             def gap(g: jax.Array) -> jax.Array:
-                return sign * (log_p - _log_tail(lmgf, g, n, sign, method))
+                return sign * (log_p - _log_tail(sized, g, n, sign, method))
 
             return jax.jvp(gap, (g,), (jnp.ones_like(g),))
 

@@ -1,0 +1,115 @@
+"""The miss at a given α, from samples of scores: when they can show it, and its value for small n.
+
+A saddlepoint needs several observations: at n = 2 it can be off by a factor of 3. So for small n
+each score is shared between its two neighbours on a grid, which is differentiable, and the law of
+the sum is found by convolution. The test on that grid is randomized, so its false-alarm probability
+on the sample is exactly α, whether or not the scores tie.
+
+A sample shows α only through its effective number of rows, (Σg)²/Σg², where gⱼ is the chance of a
+false alarm given that one of the n scores is score j. For n = 1 that is the count of false alarms.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import optimize, special
+
+from ldpjax.exact.convolution import sum_tail
+
+LEAST_EFFECTIVE = 20
+"""As in the analysis of scores. It leaves α a relative standard error of n/√20 at most."""
+_MOST_CONVOLVED = 16
+_LEAST_CONVOLVED_LOG_ALPHA = -60.0
+"""Sums of products of probabilities keep their digits in float32 down to about e⁻⁸⁰."""
+_SUM_NODES = 2048
+
+
+def rows_needed(n: int, log_alpha: float) -> float:
+    """The rows of H0 that give enough effective ones, if scores are normal. Skewed ones need more."""
+    log_share = log_alpha
+    if n > 1:
+        deviate = -special.ndtri_exp(log_alpha)
+        # One score is z, and g² has its mass within a few units of twice its tilted mean.
+        z, step = np.linspace(-10, 10 + 2 * abs(deviate), 2000, retstep=True)
+        log_g = special.log_ndtr((z - deviate * math.sqrt(n)) / math.sqrt(n - 1))
+        log_square = special.logsumexp(2 * log_g - z**2 / 2, b=step / math.sqrt(2 * math.pi))
+        log_share = 2 * log_alpha - log_square
+    return float(np.ceil(LEAST_EFFECTIVE * math.exp(min(-log_share, 700)) - 1e-6))
+
+
+def effective_rows(scores: Any, n: int, log_alpha: float) -> float:
+    """(Σg)²/Σg² of these scores, at the threshold where their own law has a tail of α."""
+    x, counts = np.unique(np.asarray(scores, np.float64), return_counts=True)
+    weights = counts / counts.sum()
+    if n * math.log(weights[-1]) >= log_alpha:  # Even n of the largest score are not rare enough.
+        return float(counts[-1])
+    if n == 1:
+        return math.exp(log_alpha) * counts.sum()
+    x = (x - x[0]) / np.ptp(x)
+
+    def excess(mean: float) -> float:
+        if mean <= 0:
+            return 1.0
+        tail = sum_tail(x, weights, n, n * mean)
+        return max(tail.log_p - log_alpha, -1.0) if tail else -1.0
+
+    mean = optimize.bisect(excess, 0, 1.001, xtol=1e-4 * np.sqrt(weights @ x**2 / n))
+    if not (tail := sum_tail(x, weights, n, n * min(mean, 1 - 1e-9))):
+        return 0.0
+    return float((counts @ tail.influence) ** 2 / (counts @ tail.influence**2))
+
+
+def is_convolved(n: int, log_alpha: float) -> bool:
+    """Whether :func:`convolved_log_miss` serves."""
+    return n <= _MOST_CONVOLVED and log_alpha > _LEAST_CONVOLVED_LOG_ALPHA
+
+
+def _grid(scores0: Any, scores1: Any, n: int, alpha: float) -> tuple[jax.Array, jax.Array, int]:
+    """The first node, the spacing and the number of nodes. Scores beyond the ends are clipped."""
+    both = jnp.concatenate([scores0, scores1])
+    least_step = 64 * jnp.finfo(both.dtype).eps * jnp.abs(scores0).max() + 1e-20
+    if n == 1:
+        # Only the threshold's surroundings matter: two standard errors of its rank on each side.
+        rank, error = alpha * len(scores0), math.sqrt(alpha * (1 - alpha) * len(scores0))
+        ranks = np.clip([math.ceil(rank + 2 * error), int(rank - 2 * error)], 0, len(scores0) - 1)
+        low, high = jax.lax.top_k(scores0, int(ranks[0]) + 1)[0][ranks]
+        step = jnp.maximum((high - low) / 2, least_step)
+        return low - step, step, 5
+    # A score this large passes every sum of H0's by itself, so larger ones are no different.
+    low, nodes = both.min(), _SUM_NODES // n
+    high = jnp.minimum(both.max(), low + 1.1 * n * (scores0.max() - low))
+    return low, jnp.maximum((high - low) / (nodes - 1), least_step), nodes
+
+
+def _law_of_sum(scores: jax.Array, first: Any, step: Any, nodes: int, n: int) -> jax.Array:
+    position = jnp.clip((scores - first) / step, 0, nodes - 1)
+    left = jnp.minimum(jnp.floor(position), nodes - 2)
+    cell, share = left.astype(jnp.int32), position - left
+    one = jnp.zeros(nodes, share.dtype).at[cell].add(1 - share).at[cell + 1].add(share)
+    law = one = one / len(scores)
+    for digit in f"{n:b}"[1:]:
+        law = jnp.convolve(law, law, precision="highest")
+        law = jnp.convolve(law, one, precision="highest") if digit == "1" else law
+    return law
+
+
+def convolved_log_miss(scores0: Any, scores1: Any, n: int, log_alpha: float) -> jax.Array:
+    """The log miss of the mean of n scores, when each class's law is that of its sample.
+
+    Half a row of H1 is taken to lie below the rest, so samples that do not overlap claim no more
+    than they can show.
+    """
+    alpha = math.exp(log_alpha)
+    first, step, nodes = _grid(*jax.lax.stop_gradient((scores0, scores1)), n, alpha)
+    null, alternative = (_law_of_sum(s, first, step, nodes, n) for s in (scores0, scores1))
+    # Sums above ``edge`` decide H1, and so does a share of those at it.
+    values = jnp.arange(len(null))
+    edge = jnp.sum(jnp.cumsum(jax.lax.stop_gradient(null)[::-1]) >= alpha) - 1
+    share = (alpha - null.sum(where=values > edge)) / null[edge]
+    miss = alternative.sum(where=values < edge) + (1 - share) * alternative[edge]
+    return jnp.log(miss + max((0.5 / len(scores1)) ** n, 1e-35))
