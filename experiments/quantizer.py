@@ -4,6 +4,10 @@ A sensor sees N(0, 1) under H0 and N(shift, 1) under H1, and may send two bits a
 fusion centre averages one output level for each cell. The three edges and four levels are chosen
 together by gradient ascent, and checked against a grid search that shares no code with it.
 
+A one-bit quantizer's edge is then chosen for the miss itself, at n = 100 and α = 1e-6. The count
+of ones lies on a lattice, so the descent follows the envelope of the randomized test, and is
+checked against exact binomial tails.
+
     python -m experiments.quantizer
 """
 
@@ -17,6 +21,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 import ldpjax as ldp
@@ -65,6 +70,28 @@ def grid_search(shift: float, spacing: float = 0.05) -> Design:
     return Design(edges[best], np.log(p1[best] / p0[best]), -np.log(overlap[best]))
 
 
+def one_bit_edge(shift: float, n: int, alpha: float, steps: int = 100) -> float:
+    """Descend on the miss, from an edge at H0's mean."""
+
+    def log_miss(edge: jax.Array) -> jax.Array:
+        h0, h1 = (
+            ldp.empirical_lmgf([0, 1], jax.scipy.special.log_ndtr(jnp.array([-z, z])))
+            for z in (-edge, shift - edge)
+        )
+        return ldp.theory.neyman_pearson(h0, h1, np.log(alpha), n).log_envelope
+
+    slope, edge = jax.jit(jax.grad(log_miss)), 0.0
+    for _ in range(steps):
+        edge -= 2 / n * float(slope(edge))
+    return edge
+
+
+def exact_log_miss(edge: ArrayLike, shift: float, n: int, alpha: float) -> np.ndarray:
+    """Of the randomized test on a binomial count."""
+    edge = np.asarray(edge)
+    return ldp.known_position_log_miss(n, ndtr(-edge), ndtr(shift - edge), alpha)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--shift", type=float, default=1.0)
@@ -77,6 +104,14 @@ def main() -> None:
             f"| {name} | {np.round(design.edges, 3)} | {np.round(levels, 3)} "
             f"| {design.information:.6f} | {design.information / (shift**2 / 8):.2%} |"
         )
+    test, grid = (shift, 100, 1e-6), np.linspace(-1, 1 + shift, 3001)
+    print("\n| One bit, n = 100, α = 1e-6 | Edge | Exact log miss |\n| --- | --- | --- |")
+    for name, edge in (
+        ("start", 0.0),
+        ("gradient descent", one_bit_edge(*test)),
+        ("grid search", grid[exact_log_miss(grid, *test).argmin()]),
+    ):
+        print(f"| {name} | {edge:.3f} | {exact_log_miss(edge, *test):.3f} |")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ _SUM_NODES = 2048
 
 
 def rows_needed(n: int, log_alpha: float) -> float:
-    """The rows of H0 that give enough effective ones, if scores are normal. Skewed ones need more."""
+    """The rows of H0 that give enough effective ones, if the scores are normal."""
     log_share = log_alpha
     if n > 1:
         deviate = -special.ndtri_exp(log_alpha)
@@ -42,14 +42,13 @@ def rows_needed(n: int, log_alpha: float) -> float:
     return float(np.ceil(LEAST_EFFECTIVE * math.exp(min(-log_share, 700)) - 1e-6))
 
 
-def effective_rows(scores: Any, n: int, log_alpha: float) -> float:
-    """(Σg)²/Σg² of these scores, at the threshold where their own law has a tail of α."""
-    x, counts = np.unique(np.asarray(scores, np.float64), return_counts=True)
+def _influence(x: Any, counts: Any, n: int, log_alpha: float) -> Any:
+    """A multiple of g for each distinct score, at the threshold where their law has a tail of α."""
     weights = counts / counts.sum()
     if n * math.log(weights[-1]) >= log_alpha:  # Even n of the largest score are not rare enough.
-        return float(counts[-1])
+        return 1.0 * (x == x[-1])
     if n == 1:
-        return math.exp(log_alpha) * counts.sum()
+        return 1.0 * (np.cumsum(weights[::-1])[::-1] - weights < math.exp(log_alpha))
     x = (x - x[0]) / np.ptp(x)
 
     def excess(mean: float) -> float:
@@ -59,9 +58,22 @@ def effective_rows(scores: Any, n: int, log_alpha: float) -> float:
         return max(tail.log_p - log_alpha, -1.0) if tail else -1.0
 
     mean = optimize.bisect(excess, 0, 1.001, xtol=1e-4 * np.sqrt(weights @ x**2 / n))
-    if not (tail := sum_tail(x, weights, n, n * min(mean, 1 - 1e-9))):
-        return 0.0
-    return float((counts @ tail.influence) ** 2 / (counts @ tail.influence**2))
+    tail = sum_tail(x, weights, n, n * min(mean, 1 - 1e-9))
+    return tail.influence if tail else 1.0 * (x == x[-1])
+
+
+def shortage(scores: Any, n: int, log_alpha: float, distinct: float) -> str | None:
+    """Why these scores of H0 cannot show α, if so. A share ``distinct`` are not repeated rows."""
+    x, counts = np.unique(np.asarray(scores, np.float64), return_counts=True)
+    influence, rows = _influence(x, counts, n, log_alpha), counts * distinct
+    share = influence / (rows @ influence)
+    # This number is itself noisy, so normal scores need a margin to pass at the least size.
+    if (effective := 1 / (rows @ share**2)) < LEAST_EFFECTIVE / 2:
+        return f"its false alarms rest on {effective:.2g} of the scores"
+    # Under a heavy tail one big score makes a false alarm, and the n − 1 others hide that above.
+    if n * share[-1] > 0.5 and share[-1] * rows.sum() > LEAST_EFFECTIVE / 2:
+        return "its false alarms rest on the largest score, so a larger sample would show more"
+    return None
 
 
 def is_convolved(n: int, log_alpha: float) -> bool:

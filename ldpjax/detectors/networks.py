@@ -134,7 +134,7 @@ class MLP(nnx.Module):
     def __call__(self, x: ArrayLike) -> jax.Array:
         x = jnp.asarray(x)
         if jnp.iscomplexobj(x):
-            x = x[..., None] if x.ndim == 0 or (self.in_features == 2 and x.shape[-1] > 1) else x
+            x = jnp.atleast_1d(x)
             if 2 * x.shape[-1] != self.in_features:
                 raise ValueError(complex_features(self.in_features, x.shape))
             x = real_parts(x)

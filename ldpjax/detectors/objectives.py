@@ -124,10 +124,8 @@ class LogMiss(RateObjective):
 
         ``distinct`` is the share of them that are not repeats.
         """
-        effective = distinct * miss.effective_rows(scores0, self.n, self.log_alpha)
-        # Their count is itself noisy, so normal scores need a margin to pass at ``rows``.
-        if effective < miss.LEAST_EFFECTIVE / 2:
-            raise self.refusal(f"its false alarms rest on {effective:.2g} of the scores")
+        if shortage := miss.shortage(scores0, self.n, self.log_alpha, distinct):
+            raise self.refusal(shortage)
 
     def __call__(self, scores0: jax.Array, scores1: jax.Array) -> jax.Array:
         if len(scores0) < self.rows:

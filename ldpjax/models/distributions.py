@@ -241,7 +241,7 @@ def _checked(model: Any) -> Any:
     if not callable(getattr(model, "sample", None)):
         raise ValueError(
             f"a model needs sample(key, sample_shape); got {type(model).__name__}. Put a SciPy "
-            "distribution in Product([...]), and NumPy code in Simulator(black_box(fn), noise_shape)"
+            "distribution in Product([...]), and NumPy code in Simulator(black_box(fn), ...)"
         )
     return model
 

@@ -23,7 +23,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from ldpjax.devices import full_precision
-from ldpjax.fingerprint import structure_fingerprint
+from ldpjax.fingerprint import is_users, structure_fingerprint
 from ldpjax.models.adapters import check_function, naming_black_box
 from ldpjax.models.host import BlackBox
 from ldpjax.models.pytree import Pytree
@@ -94,10 +94,17 @@ def _frozen(value: Any, depth: int = 4) -> Any:
         return _frozen_function(value, changed)
     if inspect.ismodule(value) or inspect.isclass(value) or not hasattr(value, "__dict__"):
         return value
-    if new := changed((name, held) for name, held in vars(value).items() if is_module(held)):
+    if new := changed((name, held) for name, held in vars(value).items() if _may_hold(held)):
         value = copy.copy(value)
         vars(value).update(new)
     return value
+
+
+def _may_hold(value: Any) -> bool:
+    """Whether an attribute is a module or may lead to one. Libraries' objects are not searched."""
+    if is_module(value) or type(value) in (dict, list, tuple):
+        return True
+    return is_users(value.__module__ if inspect.isfunction(value) else type(value).__module__)
 
 
 def _frozen_function(fn: Any, changed: Callable[[Any], dict[Any, Any]]) -> Any:

@@ -74,11 +74,28 @@ def _count(edges: jax.Array, values: jax.Array, widths: jax.Array, z: jax.Array)
     return jnp.ravel(values)[cell] - back.astype(values.dtype)
 
 
+def _log_cumulative(terms: Any) -> Any:
+    """Running sums in logs. Two short scans compile much sooner than ``lax.cumlogsumexp``."""
+    if _xp(terms) is np:
+        return np.logaddexp.accumulate(terms)
+
+    def running(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The sum before each term, and with it."""
+        start = jnp.full_like(x[0], 2 * NEGLIGIBLE)
+        return jax.lax.scan(lambda s, y: (new := jnp.logaddexp(s, y), (s, new)), start, x)[1]
+
+    side = math.isqrt(len(terms)) + 1
+    square = jnp.resize(terms, (side, side, *terms.shape[1:]))
+    within = jax.vmap(running)(square)[1]
+    whole = jnp.logaddexp(running(within[:, -1])[0][:, None], within)
+    return whole.reshape(-1, *terms.shape[1:])[: len(terms)]
+
+
 def _laplace_scores(log_mass: Any) -> tuple[Any, Any]:
     """Of the mass up to each cell's end, and whether the masses add up to 1."""
     xp = _xp(log_mass)
-    accumulate: Any = np.logaddexp.accumulate if xp is np else jax.lax.cumlogsumexp
-    below, above = accumulate(log_mass), accumulate(log_mass[::-1])[::-1]
+    both = _log_cumulative(xp.stack([log_mass, log_mass[::-1]], axis=1))
+    below, above = both[:, 0], both[::-1, 1]
     above = xp.concatenate([above[1:], xp.full_like(above[:1], NEGLIGIBLE)])
     shift = below[-1] - math.log(2)
     return xp.where(below < above, below - shift, shift - above), xp.abs(below[-1]) < _LOST_MASS

@@ -1,10 +1,10 @@
 """One result from the independent repeats along an axis of a sweep.
 
 An unbiased estimate of a probability has a log that is biased low, so it is the probabilities that
-are averaged. Each repeat is read as the Poisson count, times a weight, that has the same limits, and
-the band is the gamma interval for a weighted sum of such counts. That is exact for counted events,
-and tends to the normal interval for close estimates. If the repeats scatter more than their own
-intervals allow, as when each trains its own network, Student's interval takes over.
+are averaged. Each repeat is read as the Poisson count, times a weight, that has the same limits,
+and the band is the gamma interval for a weighted sum of such counts. That is exact for rare counted
+events, and tends to the normal interval for close estimates. If the repeats scatter more than their
+own intervals allow, as when each trains its own network, Student's interval takes over.
 """
 
 from __future__ import annotations

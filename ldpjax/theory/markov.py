@@ -1,6 +1,6 @@
 """The LMGF of scores that follow a stationary Markov chain of finitely many states.
 
-With P the transition matrix, π its stationary law and D(t) = diag(exp(t s)), the sum of n scores has
+With P the transition matrix, π its stationary law and D(t) = diag(exp(t s)), a sum of n scores has
 
     E exp(t Σ s) = π (P D)ⁿ 1 ≈ c(t) λ(t)ⁿ,
 

@@ -116,7 +116,7 @@ def _log_tail(lmgf: Lmgf, target: jax.Array, n: jax.Array, sign: int, method: st
     toward = sign * tilt > 0
     safe = [
         jnp.where(inside, x, y)
-        for x, y in [(target, 0.0), (tilt, 0.0), (rate, 1.0), (curvature, 1.0)]
+        for x, y in [(target, 0.0), (tilt, 1.0), (rate, 1.0), (curvature, 1.0)]
     ]
     edge_log_mass = jnp.where(tilt > 0, lmgf.edge_log_mass[1], lmgf.edge_log_mass[0])
     log_floor = n * jnp.where(jnp.isnan(edge_log_mass), -1.0, edge_log_mass)
@@ -151,22 +151,33 @@ def _matching(lmgf: Lmgf, n: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where((n > 0) & ((lmgf.n == 0) | (lmgf.n == n)), value, jnp.nan)
 
 
-@jax.jit(static_argnums=(3, 4))
-def _log_tails(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
-    target = lmgf.standardize(threshold)
-    if method != "gaussian":
-        on_lattice = (lmgf.span > 0) & jnp.isfinite(threshold)
-        span = jnp.where(on_lattice, lmgf.span, 1.0)
-        rounding = 2 * jnp.finfo(target.dtype).eps * (jnp.abs(threshold) + jnp.abs(lmgf.offset))
-        steps = n * (threshold - lmgf.offset) / span - jnp.clip(n * rounding / span, 1e-9, 0.25)
-        index = jnp.where(on_lattice, jnp.ceil(jax.lax.stop_gradient(steps)) - (sign < 0), 0.0)
-        target = jnp.where(on_lattice, _lattice_target(lmgf, index, n), target)
+def targets(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int) -> jax.Array:
+    """Thresholds in standard units. On a lattice, each becomes the first value in its event."""
+    on_lattice = (lmgf.span > 0) & jnp.isfinite(threshold)
+    span = jnp.where(on_lattice, lmgf.span, 1.0)
+    rounding = 2 * jnp.finfo(threshold.dtype).eps * (jnp.abs(threshold) + jnp.abs(lmgf.offset))
+    steps = n * (threshold - lmgf.offset) / span - jnp.clip(n * rounding / span, 1e-9, 0.25)
+    index = jnp.where(on_lattice, jnp.ceil(jax.lax.stop_gradient(steps)) - (sign < 0), 0.0)
+    return jnp.where(on_lattice, _lattice_target(lmgf, index, n), lmgf.standardize(threshold))
+
+
+def log_tails_at(lmgf: Lmgf, target: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+    """Tails at standard targets. Between lattice values, the formula interpolates."""
     value = over_lanes(lambda g, k: _log_tail(lmgf.at_size(k), g, k, sign, method), lmgf, target, n)
     return _matching(lmgf, n, value)
 
 
 @jax.jit(static_argnums=(3, 4))
-def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+def _log_tails(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+    smooth = method == "gaussian"
+    target = lmgf.standardize(threshold) if smooth else targets(lmgf, threshold, n, sign)
+    return log_tails_at(lmgf, target, n, sign, method)
+
+
+def free_thresholds(
+    lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: str
+) -> jax.Array:
+    """The inverse of :func:`log_tails_at`, in the scores' units."""
     zero = jnp.zeros((), log_p.dtype)
     _, mean, variance = lmgf.pivoted(zero, zero, 2)
     ends = (-jnp.inf, jnp.inf) if method == "gaussian" else lmgf.support
@@ -191,17 +202,34 @@ def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: s
         smooth = lmgf.center + lmgf.scale * jnp.where(past & jnp.isfinite(edge), edge, root.x)
         rounding = 32 * jnp.finfo(log_p.dtype).eps * (jnp.abs(smooth) + lmgf.scale * unit)
         smooth += jnp.where(past, sign * rounding, 0.0)
-        if method != "gaussian":
-            span = jnp.where(lmgf.span > 0, lmgf.span, 1.0)
-            steps = jax.lax.stop_gradient(n * (smooth - lmgf.offset) / span)
-            index = jnp.ceil(steps) if sign > 0 else jnp.floor(steps) + 1
-            smooth = jnp.where(lmgf.span > 0, lmgf.offset + index * span / n, smooth)
         return jnp.where((found | past) & (log_p < 0), smooth, jnp.nan)
 
     return _matching(lmgf, n, over_lanes(one, lmgf, log_p, n))
 
 
-def _checked_n(lmgf: Lmgf, n: ArrayLike, method: str) -> jax.Array:
+def onto_lattice(lmgf: Lmgf, free: jax.Array, n: jax.Array, sign: int) -> jax.Array:
+    """The least demanding lattice threshold whose tail is no larger than that of ``free``."""
+    span = jnp.where(lmgf.span > 0, lmgf.span, 1.0)
+    steps = jax.lax.stop_gradient(n * (jnp.nan_to_num(free) - lmgf.offset) / span)
+    index = jnp.ceil(steps) if sign > 0 else jnp.floor(steps) + 1
+    return jnp.where((lmgf.span > 0) & ~jnp.isnan(free), lmgf.offset + index * span / n, free)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+    free = free_thresholds(lmgf, log_p, n, sign, method)
+    return free if method == "gaussian" else onto_lattice(lmgf, free, n, sign)
+
+
+def checked_log_p(name: str, log_p: ArrayLike) -> jax.Array:
+    """The log of a probability below 1."""
+    if not is_traced(log_p) and not np.all(checks.numbers(name, log_p) < 0):
+        raise ValueError(f"{name} is the log of a probability, so it must be negative; got {log_p}")
+    return as_float(log_p)
+
+
+def checked_n(lmgf: Lmgf, n: ArrayLike, method: str) -> jax.Array:
+    """Numbers of observations that this LMGF describes."""
     checks.one_of("method", method, METHODS)
     if not is_traced(n):
         sizes = checks.numbers("n", n)
@@ -237,7 +265,7 @@ def log_tail(
         >>> round(float(ldp.log_tail(normal, 1.0, 2000)), 2)
         -1004.72
     """
-    sizes = _checked_n(lmgf, n, method)
+    sizes = checked_n(lmgf, n, method)
     return _log_tails(lmgf, as_float(threshold), sizes, checks.side(side), method)
 
 
@@ -249,7 +277,5 @@ def tail_threshold(
     On a lattice it is the least demanding lattice value whose tail is no larger. With
     ``method="gaussian"`` it is μ + σ Q⁻¹(p)/√n, equation (16) of Braca et al.
     """
-    sizes = _checked_n(lmgf, n, method)
-    if not is_traced(log_p) and not np.all(checks.numbers("log_p", log_p) < 0):
-        raise ValueError(f"log_p is the log of a probability, so it must be negative; got {log_p}")
-    return _thresholds(lmgf, as_float(log_p), sizes, checks.side(side), method)
+    sizes = checked_n(lmgf, n, method)
+    return _thresholds(lmgf, checked_log_p("log_p", log_p), sizes, checks.side(side), method)

@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from flax import nnx
+from scipy import special, stats
 
+import ldpjax as ldp
 from ldpjax.detectors import objectives
 
 Z = stats.norm.ppf((np.arange(4096) + 0.5) / 4096)
@@ -43,3 +45,29 @@ def test_bad_input():
     ):
         with pytest.raises(ValueError, match="must"):
             build()
+
+
+def exponential(m):
+    """Each of m equal cells of Exp(1), by its mean."""
+    rest = 1 - np.arange(m + 1) / m
+    return m * np.diff(special.xlogy(rest, rest) - rest)
+
+
+@pytest.mark.parametrize(("n", "alpha"), [(1, 1e-2), (3, 1e-3)])
+def test_log_miss_of_few_observations_is_exact(n, alpha):
+    loss, x = jax.jit(objectives.log_miss(n, alpha).__call__), exponential(8192)
+    exact = stats.gamma(n, scale=8).logcdf(stats.gamma(n).isf(alpha))
+    assert n * loss(x, 8 * x) == pytest.approx(exact, abs=0.02)
+    bits = (1.0 * (np.arange(8192) < p * 8192) for p in (1 / 8, 7 / 8))
+    exact = ldp.known_position_log_miss(n, 1 / 8, 7 / 8, alpha)
+    assert n * loss(*bits) == pytest.approx(exact, abs=0.02)
+
+
+def test_log_miss_refuses_rows_that_cannot_show_alpha():
+    with pytest.raises(ValueError, match="it takes 20,000,000 or more; got 4,096"):
+        jax.jit(objectives.log_miss(1, 1e-6).__call__)(Z, Z + 5)
+    with pytest.raises(ValueError, match="rest on"):
+        objectives.log_miss(10, 1e-6)(np.exp(2 * Z), Z)
+    net = ldp.detectors.MLP(1, rngs=nnx.Rngs(0))
+    with pytest.raises(ValueError, match="too few rows of H0 to see alpha"):
+        ldp.train(jax.random.key(0), net, Z, Z + 5, objectives.log_miss(1, 1e-3))

@@ -258,3 +258,16 @@ def test_float8_weights_score_and_save_but_are_not_trained(tmp_path):
     np.testing.assert_array_equal(ldp.detectors.scores(loaded, x), [1.5, -2])
     with pytest.raises(ValueError, match="float8_e4m3fn weights"):
         ldp.train(KEY, net, x, x + 1)
+
+
+def test_weighted_complex_rows():
+    """Weights of exp(2 Im x) turn CN(0, 1) into CN(i, 1), whose LLR is 2 Im x − 1."""
+    key, net = jax.random.key(0), ldp.detectors.MLP(2, hidden=(), rngs=nnx.Rngs(0))
+    x0, x1 = np.random.default_rng(0).normal(0, 0.5**0.5, (2, 50_000, 2)) @ [1, 1j]
+    detector = ldp.train(key, net, x0, x1, weights1=np.exp(2 * x1.imag)).detector
+    assert ldp.detectors.scores(detector, [0, 1, 1j]) == pytest.approx([-1, -1, 1], abs=0.15)
+    for weights, message in [(np.ones(3), "have shape"), (x1.real, "not negative")]:
+        with pytest.raises(ValueError, match=message):
+            ldp.train(key, net, x0, x1, weights1=weights)
+    with pytest.raises(ValueError, match="in_features=4"):
+        ldp.train(key, net, x0.reshape(-1, 2), x1.reshape(-1, 2))
