@@ -27,6 +27,7 @@ _MOST_CONVOLVED = 16
 _LEAST_CONVOLVED_LOG_ALPHA = -60.0
 """Sums of products of probabilities keep their digits in float32 down to about e⁻⁸⁰."""
 _SUM_NODES = 2048
+_DISTINCT = 2048
 
 
 def rows_needed(n: int, log_alpha: float) -> float:
@@ -65,6 +66,11 @@ def _influence(x: Any, counts: Any, n: int, log_alpha: float) -> Any:
 def shortage(scores: Any, n: int, log_alpha: float, distinct: float) -> str | None:
     """Why these scores of H0 cannot show α, if so. A share ``distinct`` are not repeated rows."""
     x, counts = np.unique(np.asarray(scores, np.float64), return_counts=True)
+    if len(x) > 2 * _DISTINCT:  # Below the top, neighbours are replaced by their mean.
+        starts = np.linspace(0, len(x) - _DISTINCT, _DISTINCT, endpoint=False).astype(int)
+        starts = np.append(starts, np.arange(len(x) - _DISTINCT, len(x)))
+        totals, counts = np.add.reduceat(x * counts, starts), np.add.reduceat(counts, starts)
+        x = totals / counts
     influence, rows = _influence(x, counts, n, log_alpha), counts * distinct
     share = influence / (rows @ influence)
     # This number is itself noisy, so normal scores need a margin to pass at the least size.

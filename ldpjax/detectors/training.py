@@ -105,7 +105,7 @@ def _loss(detector: Any, objective: Objective) -> Any:
 def _classes(detector: Any, x0: Any, x1: Any, options: Options) -> list[tuple[str, Any, Any]]:
     """The name, the rows or model, and the row weights of each class."""
     sources = named_classes(detector, x0, x1)
-    weights = []
+    weights: list[Any] = []
     for k, given in enumerate((options.weights0, options.weights1)):
         names = [name for name in sources if name.startswith(f"x{k}")]
         listed = isinstance(given, list | tuple) and len(given) == len(names)

@@ -84,8 +84,8 @@ def check_function(fn: Any) -> None:
     """Refuse what cannot be called, and a PyTorch module, which cannot be called on JAX arrays."""
     if not callable(fn) or _is_a(fn, "torch.nn", "Module"):
         raise ValueError(
-            f"expected a function or a network, callable on JAX arrays; got {type(fn).__name__}. "
-            f"{_REMEDY}"
+            "expected a function or a network, which must be callable on JAX arrays; "
+            f"got {type(fn).__name__}. {_REMEDY}"
         )
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -153,7 +153,7 @@ class Simulator(Pytree):
     It has no density. Calling it maps one z to one draw.
     """
 
-    static = ("noise_shape",)
+    static: ClassVar[tuple[str, ...]] = ("noise_shape",)
 
     def __init__(self, fn: Function, noise_shape: int | Sequence[int]) -> None:
         self.fn = as_child(fn)

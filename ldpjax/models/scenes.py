@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +102,7 @@ class RandomTargets(Pytree):
             raise ValueError(f"sizes must be (least, greatest) and at least 1 pixel; got {sizes}")
         self.shape = _image_shape(shape)
         self.p0, self.p1 = chance("p0", p0), chance("p1", p1)
-        self.log_sizes = tuple(map(jnp.log if traced else math.log, sizes))
+        self.log_sizes: Any = tuple(map(jnp.log if traced else math.log, sizes))
 
     def masks(self, key: jax.Array, sample_shape: Shape = ()) -> jax.Array:
         """The targets that ``sample`` draws with this key: (*sample_shape, height, width)."""

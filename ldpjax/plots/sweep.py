@@ -70,7 +70,8 @@ def sweep(
         else:
             ax.plot(line[x].values, line[name].values, "o-", color=colour, ms=3.5, label=label)
             if pool is not None:
-                _band(ax, line[x], line[f"{name}_lower"], line[f"{name}_upper"], colour)
+                lower, upper = (line[f"{name}_{end}"].values for end in ("lower", "upper"))
+                _band(ax, line[x].values, lower, upper, colour)
     ax.set(xlabel=x, ylabel="detection probability" if detection else _literal(name))
     if others:
         ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
@@ -87,7 +88,7 @@ def _pooled(results: xr.Dataset, name: str, dim: str, estimate: bool) -> xr.Data
 
 
 def _band(ax: Axes, along: Any, lower: Any, upper: Any, colour: str) -> None:
-    ax.fill_between(*map(np.asarray, (along, lower, upper)), color=colour, alpha=0.2, linewidth=0)
+    ax.fill_between(along, lower, upper, color=colour, alpha=0.2, linewidth=0)
 
 
 def _detections(line: xr.Dataset, name: str, ax: Axes, x: str, label: str, colour: str) -> None:

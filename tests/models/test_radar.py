@@ -28,6 +28,7 @@ def test_cell_averaging_cfar():
     agrees(ratio, ComplexNormal(0, 3.0, shape=cells + 1), ALPHA ** (-1 / cells) - 1)
 
 
+@pytest.mark.examples  # It is an example of the manual, and slow to sample.
 def test_adaptive_matched_filter():
     """Given the loss factor ρ, which is beta, the false-alarm probability is (1 + ργ)^−L."""
     pulses, cells = 4, 16

@@ -5,6 +5,7 @@ from scipy import stats
 import ldpjax as ldp
 
 
+@pytest.mark.examples  # It is the design problem of the manual, and slow to compile.
 def test_a_one_bit_quantizer():
     edges = np.append([-1.2, -1.1], np.linspace(-0.5, 1.5, 41))
     chances = stats.norm.sf(edges), stats.norm.sf(edges - 1)
