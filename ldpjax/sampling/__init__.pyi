@@ -1,6 +1,10 @@
+from .gradients import tilted_log_miss as tilted_log_miss
+from .gradients import tilted_log_tail as tilted_log_tail
 from .lmgf import ChainDiagnostics as ChainDiagnostics
 from .lmgf import tilted_lmgf as tilted_lmgf
 from .monte_carlo import monte_carlo_tail as monte_carlo_tail
+from .samples import TiltedSamples as TiltedSamples
+from .samples import tilted_samples as tilted_samples
 from .tail import TiltedThreshold as TiltedThreshold
 from .tail import tilted_tail as tilted_tail
 from .tail import tilted_threshold as tilted_threshold

@@ -24,10 +24,9 @@ from ldpjax.results import Status
 from ldpjax.sampling import noise, smc, strata
 from ldpjax.sampling.importance import Importance, sample_ways
 from ldpjax.sampling.search import can_search, search
-from ldpjax.sampling.smc import Goal
 from ldpjax.sampling.strata import Rare, Stratum
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import MAX_ERROR, Total, Weighted, tail, total
+from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, tail, total
 from ldpjax.theory.lmgf import is_traced
 
 METHODS = ("importance sampling", "tilting", "splitting")
@@ -109,7 +108,7 @@ def _log_upper(*parts: Weighted) -> jax.Array:
 def by_importance(target: Target, plain: Survey, goal: Goal) -> tuple[Found, _Weighed, Any, Any]:
     """Also returns what ladders would need, the generator's state, and whether they are needed."""
     state, ways = search(plain.state, target, goal.cut)
-    state, drawn = sample_ways(state, target, ways, goal.cut, goal.error, goal.budget)
+    state, drawn = sample_ways(state, target, ways, goal)
     sample, switches = drawn.sample, plain.switches
     states = strata.observe(target, sample.z[:, 0])[1].state
     switches = strata.still_rare(target, switches, states, sample.log_weight[:, 0] > -jnp.inf)
@@ -168,8 +167,9 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
     state, new = smc.climb(tour.state, target, stratum, left)
     known = jnp.maximum(tour.log_known, total(new.event).log_p)
     if layout.operations:
-        states = strata.observe(target, new.event.z.reshape(-1, target.space.size))[1].state
-        seen = scout & (new.event.log_weight.ravel() > -jnp.inf)
+        some = jax.tree.map(lambda x: x[:, : target.rows(2**15, 4, 256)], new.event)
+        states = strata.observe(target, some.z.reshape(-1, target.space.size))[1].state
+        seen = scout & (some.log_weight.ravel() > -jnp.inf)
         switches = strata.still_rare(target, switches, states, seen)
     event = new.event.where(~scout)
     if weighed:

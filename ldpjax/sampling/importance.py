@@ -21,12 +21,10 @@ from ldpjax.models.variates import bulk_normal
 from ldpjax.sampling import noise
 from ldpjax.sampling.search import Ways
 from ldpjax.sampling.target import Target, nan_as_event
-from ldpjax.sampling.weighted import AIM, Weighted, finite, total
+from ldpjax.sampling.weighted import AIM, Goal, Weighted, finite, total
 
 _MAX_VARIANCE = 256.0
 """Of one draw, relative to the estimate. A half-space at 1e-300 has 46."""
-_EFFECTIVE_DRAWS = 400
-"""The fewest planned. With fewer, skewed weights make the interval cover too seldom."""
 _MAX_SHARE = 0.025
 """Of the estimate that one draw may carry (Chatterjee and Diaconis, arXiv:1511.01437)."""
 _MAX_MISSING = 0.02
@@ -112,13 +110,13 @@ def _refitted(mixture: Mixture, sample: Weighted) -> tuple[jax.Array, jax.Array]
 
 
 def sample_ways(
-    state: noise.State, target: Target, ways: Ways, cut: jax.Array, error: Any, budget: Any
+    state: noise.State, target: Target, ways: Ways, goal: Goal
 ) -> tuple[noise.State, Importance]:
     """Draws for that relative error. A round that falls short of it is the next one's pilot."""
-    slots = target.rows(2**21, 32)
+    slots, (cut, error, budget, *_) = target.rows(2**21, 32), goal
     centers = jnp.vstack([0 * ways.centers[0], ways.centers])
     first = Mixture(centers, _shares(ways, jnp.zeros(len(centers), centers.dtype)))
-    wanted = jnp.maximum((AIM * error) ** -2, _EFFECTIVE_DRAWS)
+    wanted = jnp.maximum((AIM * error) ** -2, goal.effective)
 
     def more(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         rounds, state, mixture, batches, old = loop

@@ -18,9 +18,8 @@ from ldpjax.results import Status
 from ldpjax.sampling.estimate import Found, Survey, estimate
 from ldpjax.sampling.ladder import Spread
 from ldpjax.sampling.search import can_search
-from ldpjax.sampling.smc import Goal
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import Weighted, pooled
+from ldpjax.sampling.weighted import Goal, Weighted, pooled
 from ldpjax.theory.lmgf import is_traced
 
 WINDOW = 2.5

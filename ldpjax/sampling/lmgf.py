@@ -27,7 +27,7 @@ from ldpjax.sampling import chains, noise, ties
 from ldpjax.sampling.estimate import by_importance, estimate, survey
 from ldpjax.sampling.sampler import goal_of
 from ldpjax.sampling.search import can_search
-from ldpjax.sampling.target import Statistic, Target, check_width
+from ldpjax.sampling.target import Statistic, Target, check_untraced, check_width
 from ldpjax.theory import Lmgf
 
 MAX_TILTS = 256
@@ -253,6 +253,7 @@ def tilted_lmgf(
 
 def sampled_lmgf(key: Any, target: Target, n: int, asked: Floats, steps: int = _STEPS) -> Lmgf:
     """:func:`tilted_lmgf`, from checked arguments."""
+    check_untraced(noise.state_of(key), target)
     copies = 1
     if target.is_mean:
         target, copies = target.one_observation(), target.space.copies[0]

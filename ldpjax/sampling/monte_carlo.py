@@ -18,7 +18,7 @@ from ldpjax.devices import full_precision, shard
 from ldpjax.models import Model, score_rows
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, binomial_interval
 from ldpjax.sampling import noise, ties
-from ldpjax.sampling.target import Statistic, Target
+from ldpjax.sampling.target import Statistic, Target, check_untraced
 
 MAX_TRIALS = 10**15
 MAX_WIDTH = 2**24
@@ -120,6 +120,7 @@ def monte_carlo_tail(
         raise ValueError(f"trials must be a whole number from 1 to {MAX_TRIALS:.0e}; got {trials}")
     trials = int(total)
     target = Target(statistic, model, chains=False)
+    check_untraced(state, target)
     if target.width > MAX_WIDTH:
         raise ValueError(f"one draw may hold {MAX_WIDTH:,} numbers; got {target.width:,}")
 

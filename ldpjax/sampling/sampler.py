@@ -19,9 +19,8 @@ from ldpjax.results import CONFIDENCE, Estimate, Side, Status, Verdict, binomial
 from ldpjax.sampling import iid, inverse, noise, progress, ties, weighted
 from ldpjax.sampling.estimate import METHODS, Found, Survey, by_importance, estimate, survey
 from ldpjax.sampling.search import can_search
-from ldpjax.sampling.smc import Goal
-from ldpjax.sampling.target import MAX_WIDTH, Target, check_width
-from ldpjax.sampling.weighted import MAX_ERROR, Total
+from ldpjax.sampling.target import MAX_WIDTH, Target, check_untraced, check_width
+from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total
 
 _SMALL_VECTORS = 8
 """Sobol points reach the far tails of this many dimensions. Larger observations use them only where
@@ -42,7 +41,7 @@ def goal_of(target: Target, rel_error: float, budget: float | None) -> Goal:
     """The settings for one target, still without a cut."""
     check_effort(rel_error, budget)
     budget = min(2e8, max(6e9 / target.width, 1e5)) if budget is None else budget
-    numbers = math.nan, min(rel_error, MAX_ERROR), min(budget, 1e30), -math.inf, -math.inf
+    numbers = math.nan, min(rel_error, MAX_ERROR), min(budget, 1e30), -math.inf, -math.inf, 400
     return Goal(*np.array(numbers, target.dtype))
 
 
@@ -56,12 +55,19 @@ class Sampler:
     """Inside, every tail is an upper one: sign·T ≥ cut. The same question gets the same answer."""
 
     def __init__(
-        self, key: Any, target: Target, side: Side, rel_error: float, budget: float | None
+        self,
+        key: Any,
+        target: Target,
+        side: Side,
+        rel_error: float,
+        budget: float | None,
+        convolve: bool = True,
     ) -> None:
         self.state, self.sign = noise.state_of(key), checks.side(side)
+        check_untraced(self.state, target)
         self.target = target = target.signed(self.sign)
         self.goal, self.exact = goal_of(target, rel_error, budget), None
-        if target.is_mean:
+        if target.is_mean and convolve:
             one = target.one_observation()
             check_width(one)
             if one.width <= _SMALL_VECTORS or target.width > _SAMPLED_WIDTH:
@@ -141,7 +147,9 @@ class Sampler:
         """The answer at one cut from the run for another, if that run can give it."""
         if cut < aim and not run.whole:
             return None
-        found = weighted.tail(run.parts + (run.below,) * bool(cut < aim), self.target.dtype.type(cut))
+        found = weighted.tail(
+            run.parts + (run.below,) * bool(cut < aim), self.target.dtype.type(cut)
+        )
         log_p, error, _ = map(float, found)
         near = run.status == Status.OK and log_p > float(run.total.log_p) - inverse.WINDOW
         return (

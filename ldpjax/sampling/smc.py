@@ -20,7 +20,7 @@ from ldpjax.sampling import kernels, noise, progress
 from ldpjax.sampling.ladder import Law, Particles, Spread, next_level, next_tilt
 from ldpjax.sampling.strata import COMMON, Stratum
 from ldpjax.sampling.target import Target, has_slope
-from ldpjax.sampling.weighted import AIM, MAX_ERROR, Weighted, finite, total
+from ldpjax.sampling.weighted import AIM, MAX_ERROR, Goal, Weighted, finite, total
 
 GROUPS = 16
 """Runs are pooled in this many groups, and their number is a multiple of it."""
@@ -32,24 +32,6 @@ _REPEATS = 3
 _MAX_EVALUATIONS = 96
 """Of one particle at one rung."""
 _TILTS, _LEVELS, _PATIENT_LEVELS = range(3)
-
-
-class Goal(NamedTuple):
-    """Estimate P(T ≥ cut) to a relative error, within a budget of evaluations.
-
-    The ladder stops at the log probability ``depth``. The estimate is to be added to one whose log
-    is ``log_known``, which eases the error.
-    """
-
-    cut: Any
-    error: Any
-    budget: Any
-    depth: Any
-    log_known: Any
-
-    @property
-    def log_negligible(self) -> jax.Array:
-        return self.log_known + jnp.log(self.error / 20)
 
 
 class Climbed(NamedTuple):
@@ -167,7 +149,13 @@ def _extended(
     entered = ordered[len(ordered) // 2] == jnp.inf
     inward = law._replace(least=law.least + entered, nearest=jnp.where(entered, -jnp.inf, level))
     fresh = ~guided & (law.tilt == 0) & (law.floor == -jnp.inf)
-    capped = fresh & (flips >= 0) & ~stratum.last & (jnp.mean(p.flips > flips) < COMMON)
+    capped = (
+        fresh
+        & (flips >= 0)
+        & ~stratum.last
+        & (stratum.counted.sum() > flips)
+        & (jnp.mean(p.flips > flips) < COMMON)
+    )
     law = law._replace(most=jnp.where(capped, flips, law.most).astype(law.most.dtype))
     flat = True if p.gradient is None else fresh & ~p.gradient.any()
     method = jnp.where(flat & (ladder.method == _TILTS) & ~guided, _LEVELS, ladder.method)
@@ -288,7 +276,10 @@ def _run(
         band = jnp.minimum(k, ladder.last) * _BANDS // jnp.maximum(ladder.last + 1, _BANDS)
         below = _added(below, new.where(new.value < goal.cut), luck, (group, band * count))
         hits = new.where(new.value >= goal.cut)._replace(z=p.z.reshape(*shape, -1))
-        slot = jnp.maximum(k - ladder.last, 0) % (event.value.shape[1] // count) * count
+        turn = jnp.maximum(k - ladder.last, 0) + _REPEATS * (
+            jnp.maximum(batch, 0) * _TOGETHER // GROUPS
+        )
+        slot = turn % (event.value.shape[1] // count) * count
         event = _added(event, hits, luck, (group, slot))
 
         log_gain = jnp.where(rung.law.allows(p), after.law.log(p) - rung.law.log(p), -jnp.inf)
@@ -298,7 +289,28 @@ def _run(
         own = (weights @ weights * weights.size - 1) / jnp.where(final, _REPEATS**2, 1)
         own *= (1 + memory) / (1 - jnp.clip(memory, 0, 0.9))
         ladder = ladder._replace(variance=ladder.variance + pilot * jnp.maximum(own, 0) / count)
-        if __import__("os").environ.get("DBG"): jax.lax.cond(pilot, lambda: jax.debug.print("k{} tilt {:.3g} bend {:.3g} floor {:.3g} near {:.3g} least {} sz {} mv {} cost {} mem {:.2f} lp {:.2f} var {:.3f} m{} st{}", k, rung.law.tilt, rung.law.bend, rung.law.floor, rung.law.nearest, rung.law.least, sizes.round(2), moves, cost, memory, rung.log_p, ladder.variance, ladder.method, ladder.status), lambda: None)  # DBG
+        if __import__("os").environ.get("DBG"):
+            jax.lax.cond(
+                pilot,
+                lambda: jax.debug.print(
+                    "k{} tilt {:.3g} bend {:.3g} floor {:.3g} near {:.3g} least {} sz {} mv {} cost {} mem {:.2f} lp {:.2f} var {:.3f} m{} st{}",
+                    k,
+                    rung.law.tilt,
+                    rung.law.bend,
+                    rung.law.floor,
+                    rung.law.nearest,
+                    rung.law.least,
+                    sizes.round(2),
+                    moves,
+                    cost,
+                    memory,
+                    rung.log_p,
+                    ladder.variance,
+                    ladder.method,
+                    ladder.status,
+                ),
+                lambda: None,
+            )  # DBG
         rows, log_mean = _resampled(words[:, :2], log_gain.reshape(shape))
         progress.report(target, k, ladder.last, batch, batches)
         p = jax.tree.map(lambda x: x[rows], p)
@@ -339,8 +351,8 @@ def _log_upper(event: Weighted, below: Weighted) -> jax.Array:
 def unclimbed(target: Target) -> Climbed:
     """The result before any work."""
     count, dtype = _particles_a_run(target), target.dtype
-    # Wide draws keep one of the last rung's repeats, to bound the memory.
-    event = Weighted.empty((GROUPS, count * (_REPEATS if count >= 256 else 1)), dtype, target.point)
+    kept = min(max(2**23 // (GROUPS * count * target.width), 1), max(_REPEATS, 512 // count))
+    event = Weighted.empty((GROUPS, count * kept), dtype, target.point)
     below, no = Weighted.empty((GROUPS, count * _BANDS), dtype), jnp.array(False)
     return Climbed(
         event, below, jnp.array(-jnp.inf, dtype), jnp.int32(0), no, no, no, jnp.float32(0)

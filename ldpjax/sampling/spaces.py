@@ -19,14 +19,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import log_ndtr
 from jax.tree_util import Partial
+from numpy.typing import NDArray
 
 from ldpjax.devices import uncommitted
-from ldpjax.models import IID, Bernoulli, Laplace, Model, Normal, Simulator, draw_of, pure_model
+from ldpjax.models import (
+    IID,
+    Bernoulli,
+    Laplace,
+    Model,
+    Normal,
+    Simulator,
+    draw_of,
+    pure_model,
+    quantiles,
+)
+from ldpjax.models.distributions import laplace_score
 from ldpjax.models.pytree import Pytree
 from ldpjax.models.variates import bulk_normal, far_normal, unit
-from ldpjax.sampling import noise, quantiles
+from ldpjax.sampling import noise
 from ldpjax.theory.lmgf import is_traced
 
 _PILOT_DRAWS = 16_384
@@ -192,9 +203,18 @@ class Density(Space):
 
 
 @jax.jit(static_argnums=1)
-def _pilot(model: Any, count: int) -> jax.Array:
+def _draws(model: Any, count: int) -> jax.Array:
     # The draws only choose coordinates, and no answer's law depends on that choice.
     return model.sample(jax.random.key(0), (count,))
+
+
+def _pilot(model: Any, count: int) -> NDArray[Any]:
+    if is_traced(model):
+        raise ValueError(
+            "the sampler cannot follow this model's traced parameters: put it in "
+            "models.Product([...]), or write it as models.Simulator(fn, noise_shape)"
+        )
+    return np.asarray(_draws(model, count))
 
 
 def _numpyro(model: Any) -> Any:
@@ -208,7 +228,7 @@ def _normal(loc: jax.Array, scale: jax.Array, z: jax.Array) -> jax.Array:
 
 
 def _laplace(loc: jax.Array, scale: jax.Array, z: jax.Array) -> jax.Array:
-    return loc - scale * jnp.sign(z) * (log_ndtr(-jnp.abs(z)) + math.log(2))
+    return loc + scale * laplace_score(z)
 
 
 def _correlated(loc: jax.Array, root: jax.Array, z: jax.Array) -> jax.Array:
@@ -239,7 +259,7 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
         return None
     if not hasattr(model := pure_model(model), "log_prob"):
         return None
-    decoder = quantiles.decoder(model, numpyro, np.asarray(_pilot(model, 256)))
+    decoder = quantiles.decoder(model, numpyro, _pilot(model, 256))
     return Noise(decoder, shape, jnp.result_type(float)) if decoder else None
 
 
@@ -256,5 +276,6 @@ def space_of(model: Model, *, chains: bool) -> Space:
     if isinstance(model, Simulator):
         return Noise(pure_model(model), model.noise_shape, jnp.result_type(float))
     numpyro = _numpyro(model)
-    space = numpyro and _of_numpyro(model, numpyro)
-    return space or (Density(model) if chains else Draws(model))
+    with jax.ensure_compile_time_eval():
+        space = numpyro and _of_numpyro(model, numpyro)
+        return space or (Density(model) if chains else Draws(model))

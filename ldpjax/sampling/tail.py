@@ -16,7 +16,7 @@ from ldpjax.models import Model
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status
 from ldpjax.sampling import ties
 from ldpjax.sampling.sampler import Sampler
-from ldpjax.sampling.target import Statistic, Target
+from ldpjax.sampling.target import Statistic, Target, check_untraced
 
 
 def tilted_tail(
@@ -91,6 +91,7 @@ def tilted_threshold(
         >>> round(ldp.tilted_threshold(jax.random.key(0), jnp.mean, model, 1e-9).threshold, 1)
         0.6
     """
+    check_untraced(alpha)
     goal = math.log(checks.level("alpha", alpha))
     level = CONFIDENCE if confidence is None else checks.level("confidence", confidence)
     sampler = Sampler(key, Target(statistic, model), side, rel_error, budget)

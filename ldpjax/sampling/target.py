@@ -12,11 +12,12 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ldpjax.devices import batch_size, full_precision, power_of_two_below, shard, uncommitted
-from ldpjax.models import MeanOf, Model, Simulator, pure
+from ldpjax.models import MeanOf, Model, pure
 from ldpjax.models.pytree import Pytree
 from ldpjax.models.variates import computed_once
 from ldpjax.sampling.spaces import Pixels, Space, space_of
 from ldpjax.sampling.switches import Seen, watch
+from ldpjax.theory.lmgf import is_traced
 
 Statistic = Callable[..., Any]
 
@@ -102,7 +103,7 @@ class Target(Pytree):
     def watched(self, z: jax.Array) -> tuple[jax.Array, Seen]:
         """The value, and the switches of the user's statistic and simulator."""
         seen, decode = Seen.nothing(), self.space.decode
-        own = type(getattr(self.space, "decoder", None)) is Simulator
+        own = hasattr(getattr(self.space, "decoder", None), "fn")
         x = watch(decode, z, seen) if own else decode(z)
         return self._signed(watch(self.statistic, x, seen, isinstance(self.space, Pixels))), seen
 
@@ -134,6 +135,14 @@ class Target(Pytree):
 def check_width(target: Target) -> None:
     if target.width > MAX_WIDTH:
         raise TooWide(f"the sampler moves at most {MAX_WIDTH:,} numbers; got {target.width:,}")
+
+
+def check_untraced(*values: Any) -> None:
+    if is_traced(*values):
+        raise ValueError(
+            "this function returns a checked Estimate, so it cannot run under jit, vmap or grad. "
+            "Use tilted_log_tail or tilted_log_miss there"
+        )
 
 
 def has_slope(fn: Callable[..., Any], point: jax.ShapeDtypeStruct) -> bool:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ldpjax import checks
 from ldpjax.exact.lattice import Lattice, lattice_within
+from ldpjax.sampling.target import check_untraced
 
 _SUM_ROUNDING = 64
 _NEGLIGIBLE = 0.002
@@ -25,6 +26,7 @@ _NEGLIGIBLE = 0.002
 
 def thresholds_of(threshold: Any) -> NDArray[np.float64]:
     """Checked thresholds."""
+    check_untraced(threshold)
     (array,) = checks.broadcast(checks.numbers("threshold", threshold))
     if np.isnan(array).any():
         raise ValueError("threshold must not be NaN")
@@ -40,6 +42,11 @@ def _rounding(ordered: Any, dtype: Any, xp: Any) -> tuple[Any, Any]:
     middle = slice(len(gaps) // 8, -len(gaps) // 8)
     small = xp.where(gaps <= xp.maximum(slack, least), gaps, 0)[middle].sum()
     return slack, (small <= 0.1 * gaps[middle].sum()) & ((gaps <= slack).mean() > 0.5)
+
+
+def are_tied(draws: jax.Array) -> jax.Array:
+    """Whether most plain draws of T tie with another."""
+    return _rounding(jnp.sort(draws), draws.dtype, jnp)[1]
 
 
 def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:

@@ -15,6 +15,26 @@ AIM = 0.7
 """Work is planned for this share of the error asked for, since a pilot's variance is uncertain."""
 
 
+class Goal(NamedTuple):
+    """Estimate P(T ≥ cut) to a relative error, within a budget of evaluations.
+
+    A ladder stops at the log probability ``depth``. The estimate is to be added to one whose log
+    is ``log_known``, which eases the error. Importance sampling plans for at least ``effective``
+    draws, since with few, skewed weights make the interval cover too seldom.
+    """
+
+    cut: Any
+    error: Any
+    budget: Any
+    depth: Any
+    log_known: Any
+    effective: Any
+
+    @property
+    def log_negligible(self) -> jax.Array:
+        return self.log_known + jnp.log(self.error / 20)
+
+
 class Weighted(NamedTuple):
     """Independent groups of slots. A group's total weight on a set is unbiased for its probability.
 
@@ -78,6 +98,7 @@ def tail(parts: Sequence[Weighted], cut: Any) -> Total:
     return total(*(part.where(part.value >= cut) for part in parts))
 
 
+@jax.jit
 def pooled(parts: Sequence[Weighted]) -> Weighted:
     """All slots along one axis, with weights that sum to the probability."""
 

@@ -1,0 +1,129 @@
+"""The derivatives of a log tail probability, from a weighted sample of its event.
+
+A parameter ω of the statistic or of a simulator moves the event's boundary. With δ the distance to
+it in the noise, (T − γ)/|∇T|, the pathwise derivative is
+
+    ∂ log P/∂ω = E[Dirac(δ) · (∂T/∂ω)/|∇T| | event],
+
+and a local linear kernel stands for the Dirac. A parameter of a density can instead be read from
+the score function, ∂ log P/∂ω = E[∂ log f/∂ω | event], which needs no smooth T.
+
+Both forms give the derivative in the scale of the noise, and the second is far more precise. So
+their ratio corrects the kernel, as a control variate. If they disagree, T jumps on the boundary,
+where autodiff sees nothing, and the pathwise derivatives are withheld.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ldpjax.devices import full_precision
+from ldpjax.sampling import ties
+from ldpjax.sampling.spaces import Noise, Pixels
+from ldpjax.sampling.target import Target, has_slope
+from ldpjax.sampling.weighted import Weighted, finite, pooled
+
+_WINDOW = 2.0
+"""The kernel's width, in mean distances from the boundary. Its bias is then of second order."""
+_AGREEMENT = 0.1
+
+
+class Parameters(NamedTuple):
+    """What a tail depends on. ``density`` is the model, if its ``log_prob`` has a fixed support."""
+
+    target: Target
+    density: Any
+    cut: Any
+
+
+def _kernel(distance: jax.Array, weights: jax.Array) -> jax.Array:
+    """Each point's weight on the boundary. It is exact for a line times an exponential density."""
+    inside = weights * jnp.isfinite(distance)
+    scale = inside @ finite(distance) / inside.sum()
+    for _ in range(3):  # The mean of an exponential, censored so that far points do not count.
+        near = distance < _WINDOW * scale
+        scale = inside @ jnp.minimum(distance, _WINDOW * scale) / (inside @ near)
+    u = distance / (_WINDOW * scale)
+    return finite(
+        jnp.where(u < 1, weights * jnp.exp(_WINDOW * u) * (4 - 6 * u), 0) / (_WINDOW * scale)
+    )
+
+
+def _is_discrete(data: Any, kept: jax.Array) -> jax.Array:
+    """Whether some element of the draws takes whole numbers only, and more than one."""
+    x = jnp.concatenate(
+        [jnp.real(x).reshape(len(kept), -1) * 1.0 for x in jax.tree.leaves(data)], 1
+    )
+    x = jnp.where(kept[:, None], x, x[jnp.argmax(kept)])
+    return ((x == jnp.rint(x)).all(axis=0) & (jnp.ptp(x, axis=0) > 0)).any()
+
+
+def _gradient(fn: Any, tree: Any) -> Any:
+    """The gradient in each inexact leaf, and zero in the others."""
+    leaves, structure = jax.tree.flatten(tree)
+    free = {i: x for i, x in enumerate(leaves) if jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact)}
+    found = jax.grad(
+        lambda own: fn(structure.unflatten(own.get(i, x) for i, x in enumerate(leaves)))
+    )(free)
+    return structure.unflatten(found.get(i, 0.0) for i in range(len(leaves)))
+
+
+def _filled(tree: Any, valid: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.where(valid, x, otherwise), tree)
+
+
+@jax.jit
+@full_precision()
+def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> Parameters:
+    """The gradient of log P(T ≥ cut) in every leaf, or NaN where it cannot be had."""
+    target, density, cut = given
+    value, log_weight, z = pooled([part.where(part.value >= cut) for part in parts])
+    weights, smooth = jax.nn.softmax(log_weight), has_slope(target, target.point)
+    kept, pixels = weights > 0, isinstance(target.space, Pixels)
+    z = jnp.where(kept[:, None], z, z[jnp.argmax(weights)])
+    data = jax.vmap(target.space.decode)(z)
+
+    length, outward = jnp.ones_like(value), jnp.zeros_like(value)
+    if smooth and not pixels:
+
+        def shape(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+            gradient = finite(jax.grad(target)(z))
+            return jnp.linalg.norm(gradient), gradient @ z
+
+        length, outward = target.each(shape, z)
+    tied = ties.are_tied(plain) & (pixels or not smooth)
+    kernel = _kernel(jnp.where(length > 0, (value - cut) / length, jnp.inf), weights)
+    boundary = jnp.where(tied, 0, finite(kernel / length))
+    continuous = smooth & ~tied
+    if smooth and isinstance(target.space, Noise):
+        terms = (z**2).sum(axis=1) - z.shape[1]
+        exact, pathwise = weights @ terms, boundary @ outward
+        own, other = (
+            weights**2 @ (terms - exact) ** 2,
+            ((boundary * outward - weights * pathwise) ** 2).sum(),
+        )
+        continuous = jnp.abs(exact - pathwise) <= _AGREEMENT * jnp.abs(exact) + 5 * jnp.sqrt(
+            own + other
+        )
+        # The control variate holds only for the part of the kernel's error that all points share.
+        shared = jnp.minimum(other / pathwise**2, ((kernel / kernel.sum() - weights) ** 2).sum())
+        share = finite(shared / (other / pathwise**2 + own / exact**2))
+        boundary *= 1 + jnp.where(continuous, finite(share * (exact / pathwise - 1)), 0)
+
+    def moved(target: Target) -> jax.Array:
+        one = jax.checkpoint(target.__call__) if z.size > 2**20 else target
+        return jnp.sum(jnp.where(boundary != 0, boundary * target.each(one, z), 0))
+
+    path = _gradient(moved, target) if smooth else jax.tree.map(lambda _: 0.0, target)
+    path.statistic = _filled(path.statistic, continuous, jnp.nan)
+    by_path = continuous & ~_is_discrete(data, kept) & (not pixels)
+    path.space = _filled(path.space, by_path, jnp.nan if density is None else 0)
+    if density is not None:
+        score = _gradient(
+            lambda f: weights @ jax.vmap(lambda x: f.log_prob(x).sum())(data), density
+        )
+        density = _filled(score, ~by_path, 0)
+    return Parameters(path, density, -boundary.sum())
