@@ -128,11 +128,11 @@ def by_importance(target: Target, plain: Survey, goal: Goal) -> tuple[Found, _We
 
 
 class _Tour(NamedTuple):
-    """The ladders, one after another.
+    """The ladders, one after another, as ``operation`` counts down.
 
-    ``operation`` counts down. At the number of operations, a scout climbs with no regard to the
-    switches, to see which the event flips anyway. Then come each operation's strata, last first, so
-    that an AND precedes its operands. At −1 comes the stratum in which no rare switch flips.
+    First come the strata of each jump, so that an AND precedes its operands. Then comes the base
+    ladder, in which no rare jump flips. It shows which kinks the event flips anyway, and the others
+    get their strata last.
     """
 
     state: noise.State
@@ -145,60 +145,56 @@ class _Tour(NamedTuple):
     methods: jax.Array
 
 
+def _before(layout: strata.Layout, switches: Rare, operation: Any) -> jax.Array:
+    """The next operation down that has rare switches, or the base; −1 after the last."""
+    numbers, wanted = np.append(layout.operation, layout.base), jnp.append(switches.rare, True)
+    return jnp.max(jnp.asarray(numbers), initial=-1, where=wanted & (numbers < operation))
+
+
 def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _Tour) -> _Tour:
     layout, switches = strata.layout_of(target), tour.switches
-    scout, final = tour.operation == layout.operations, tour.operation == -1
-    counted, barred = (
-        switches.rare & x
-        for x in (layout.operation == tour.operation, layout.operation > tour.operation)
-    )
-    stratum = Stratum(
-        switches,
-        counted,
-        barred,
-        jnp.where(scout | final, -1, tour.flips),
-        tour.flips == _MAX_FLIPS,
-    )
-    left = goal._replace(
-        error=jnp.where(scout, 1, goal.error),
-        budget=goal.budget - tour.sum.evaluations,
-        log_known=tour.log_known,
-    )
+    base = tour.operation == layout.base
+    counted = switches.rare & (layout.operation == tour.operation)
+    barred = switches.rare & (layout.operation > tour.operation)
+    flips = jnp.where(base, -1, tour.flips)
+    stratum = Stratum(switches, counted, barred, flips, flips == _MAX_FLIPS)
+    left = goal._replace(budget=goal.budget - tour.sum.evaluations, log_known=tour.log_known)
     state, new = smc.climb(tour.state, target, stratum, left)
-    known = jnp.maximum(tour.log_known, total(new.event).log_p)
-    if layout.operations:
-        some = jax.tree.map(lambda x: x[:, : target.rows(2**15, 4, 256)], new.event)
-        states = strata.observe(target, some.z.reshape(-1, target.space.size))[1].state
-        seen = scout & (some.log_weight.ravel() > -jnp.inf)
-        switches = strata.still_rare(target, switches, states, seen)
-    event = new.event.where(~scout)
-    if weighed:
-        event = event.where(~(final & weighed.importance.covers(event.z)))
+    event, log_p = new.event, total(new.event).log_p
 
-    # T can be flat within a stratum. It is believed to be only if the flips explain the events.
-    flat = (new.status == Status.NO_EVENTS) & (new.negligible | ~final | tour.stratified)
-    status = jnp.where(scout | flat | (tour.sum.status != Status.OK), tour.sum.status, new.status)
-    counts = ~scout & (new.event.log_weight.max() > -jnp.inf)
+    def without_rare_kinks() -> tuple[Rare, Weighted]:
+        states = strata.observe(target, event.z.reshape(-1, target.space.size))[1].state
+        rare = strata.still_rare(target, switches, states, event.log_weight.ravel() > -jnp.inf)
+        return rare, event.where(~rare.flipped(states).reshape(event.value.shape))
+
+    if layout.base:
+        kinked = base & (switches.rare & ~layout.hard).any()
+        switches, event = jax.lax.cond(kinked, without_rare_kinks, lambda: (switches, event))
+    if weighed:
+        event = event.where(~(base & weighed.importance.covers(event.z)))
+
+    # T can be flat within a stratum. The base is believed to be only if flips explain the events.
+    stratified = tour.stratified | (~base & (log_p > -jnp.inf))
+    flat = (new.status == Status.NO_EVENTS) & (new.negligible | ~base)
+    status = jnp.where(flat | (new.status == Status.OK), tour.sum.status, new.status)
+    failed = (tour.sum.status != Status.OK) & (tour.sum.status != Status.NO_EVENTS)
     state, words = noise.bits(state, event.value.shape)
     summed = new._replace(
         event=tour.sum.event.merged(event, noise.uniform(words, target.dtype)),
-        log_upper=jnp.logaddexp(tour.sum.log_upper, jnp.where(scout, -jnp.inf, new.log_upper)),
-        status=status,
+        below=jax.tree.map(lambda a, b: jnp.where(base, a, b), new.below, tour.sum.below),
+        log_upper=jnp.logaddexp(tour.sum.log_upper, new.log_upper),
+        status=jnp.where(failed, tour.sum.status, status),
         evaluations=tour.sum.evaluations + new.evaluations,
-    )
-    earlier = switches.rare & (layout.operation < tour.operation)
-    operation = jnp.where(
-        final, -2, jnp.max(jnp.asarray(layout.operation), initial=-1, where=earlier)
     )
     return _Tour(
         state,
-        jnp.where(new.capped, tour.operation, operation).astype(tour.operation.dtype),
+        jnp.where(new.capped, tour.operation, _before(layout, switches, tour.operation)),
         jnp.where(new.capped, tour.flips + 1, 1),
         switches,
-        known,
+        jnp.logaddexp(tour.log_known, log_p),
         summed,
-        tour.stratified | (counts & ~final),
-        tour.methods | (counts & (jnp.arange(3) == 2 - new.tilted)),
+        stratified,
+        tour.methods | ((log_p > -jnp.inf) & (jnp.arange(3) == 2 - new.tilted)),
     )
 
 
@@ -214,24 +210,24 @@ def _by_ladders(
         healthy = drawn.healthy
         own = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
         known, nothing = total(own).log_p, nothing._replace(evaluations=drawn.evaluations)
-    rarest = jnp.max(jnp.asarray(layout.operation), initial=-1, where=switches.rare)
-    first = jnp.where(healthy | (rarest < 0), rarest, layout.operations)
+    first = _before(layout, switches, np.inf)
     start = _Tour(
         state, first, jnp.array(1), switches, known, nothing, healthy & False, np.zeros(3, bool)
     )
     # Under vmap, a loop runs only if some lane needs it, where a branch would always run.
     tour = jax.lax.while_loop(
-        lambda tour: needed & (tour.operation >= jnp.where(healthy, 0, -1)),
+        lambda tour: needed & (tour.operation > jnp.where(healthy, layout.base, -1)),
         lambda tour: _next_ladder(target, goal, weighed, tour),
         start,
     )
     climbed, parts, methods = tour.sum, (tour.sum.event,), tour.methods
     bound = jnp.where(needed | healthy, climbed.log_upper, 0)
     if weighed:
-        flipped = ((states != switches.usual) & tour.switches.rare).any(axis=1, keepdims=True)
-        parts += (own.where(~flipped),)
+        parts += (own.where(~tour.switches.flipped(states)[:, None]),)
         bound = jnp.logaddexp(bound, _log_upper(parts[1]))
-    found, status = _verdict(plain.values, parts, goal.cut, climbed.status)
+    explained = (climbed.status == Status.NO_EVENTS) & tour.stratified
+    status = jnp.where(explained, Status.OK, climbed.status)
+    found, status = _verdict(plain.values, parts, goal.cut, status)
     if weighed:
         methods = methods.at[0].set(total(parts[1]).log_p > found.log_p + jnp.log(goal.error))
         # By Markov's inequality, an unbiased estimate is seldom a hundred times too high.

@@ -28,7 +28,7 @@ _MAX_VARIANCE = 256.0
 _MAX_SHARE = 0.025
 """Of the estimate that one draw may carry (Chatterjee and Diaconis, arXiv:1511.01437)."""
 _MAX_MISSING = 0.02
-_ROUNDS = 4
+_ROUNDS = 5
 
 
 class Mixture(NamedTuple):
@@ -139,8 +139,13 @@ def sample_ways(
 
         planned = jnp.minimum(variance, _MAX_VARIANCE) * wanted
         planned = jnp.where(hopeful, planned, jnp.minimum(planned, _MAX_VARIANCE / 4 / error**2))
-        planned = jnp.clip(jnp.minimum(planned, budget - spent), 2 * draws, 2.0**30)
-        over = (healthy & (reached <= error)) | (~hopeful | (spent > budget)) & (rounds > 0)
+        # A small pilot seldom shows the heavy weights, so the first step is a short one.
+        planned = jnp.clip(
+            jnp.minimum(planned, budget - spent), 2 * draws, jnp.where(rounds, 2.0**30, 4 * draws)
+        )
+        over = (healthy & (reached <= error) & (draws >= AIM**2 * goal.effective * variance)) | (
+            ~hopeful | (spent > budget)
+        ) & (rounds > 0)
         over |= log_p == -jnp.inf
         batches = jnp.where(over, 0, jnp.ceil(planned / slots)).astype(int)
         return rounds + 1, state, Mixture(centers, _shares(ways, seen)), batches, new

@@ -93,7 +93,7 @@ def _moved(
     state: noise.State, target: Target, evaluate: Any, particles: Particles, rung: _Rung, pilot: Any
 ) -> tuple[Any, ...]:
     """A rung's moves. The pilot tunes them, and goes on until T has forgotten its start."""
-    tilted, (tuning, spread, most) = rung.law.tilt > 0, pilot
+    tilted, (tuning, spread, most, patience) = rung.law.tilt > 0, pilot
     walled = ~tilted | (rung.law.least > 0) | (rung.law.most < jnp.inf)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
@@ -123,7 +123,14 @@ def _moved(
         # Equal values say nothing, so they get a few moves in which to find a different one.
         varied = (jnp.ptp(before) > 0) & (jnp.ptp(after) > 0)
         memory = 1 - jnp.var(after - before) / (before.var() + after.var())
-        return state, new, sizes, moves + 1, cost + leaps, jnp.where(varied, memory, moves < 16)
+        return (
+            state,
+            new,
+            sizes,
+            moves + 1,
+            cost + leaps,
+            jnp.where(varied, memory, moves < patience),
+        )
 
     zero = jnp.zeros((), jnp.int32)
     start = state, particles, rung.sizes, zero, zero, jnp.ones((), before.dtype)
@@ -148,7 +155,8 @@ def _extended(
     spread, level = Spread.of(ordered), next_level(ordered, jnp.where(guided, jnp.inf, goal.cut))
     entered = ordered[len(ordered) // 2] == jnp.inf
     inward = law._replace(least=law.least + entered, nearest=jnp.where(entered, -jnp.inf, level))
-    fresh = ~guided & (law.tilt == 0) & (law.floor == -jnp.inf)
+    arrived = ~guided & (jnp.mean(ordered >= goal.cut) >= 0.3)
+    fresh = ~guided & ~arrived & (k < ladder.last) & (law.tilt == 0) & (law.floor == -jnp.inf)
     capped = (
         fresh
         & (flips >= 0)
@@ -176,7 +184,6 @@ def _extended(
     stalled = (law.bend > 0) & (k >= 8) & (ladder(k - 8).law.bend > 0)
     stalled &= ladder(k - 8).log_p - log_p < 2
     unsound = tilting & (drifted | stalled | (k >= _MAX_TILTS) | (ordered[-1] == jnp.inf))
-    arrived = ~guided & (jnp.mean(ordered >= goal.cut) >= 0.3)
     ended = (jnp.isnan(level) & ~(guided & entered)) | (
         log_p < jnp.maximum(goal.depth, goal.log_negligible)
     )
@@ -190,7 +197,7 @@ def _extended(
     open_ = k < ladder.last
     last = jnp.where(open_ & (status >= 0), k, ladder.last)
     chosen = jax.tree.map(lambda a, b: jnp.where(k < last, a, b), chosen, law)
-    own = rung._replace(anchor=jnp.where(open_, anchor, rung.anchor), log_p=log_p)
+    own = rung._replace(law=law, anchor=jnp.where(open_, anchor, rung.anchor), log_p=log_p)
     rungs = jax.tree.map(
         lambda x, a, b: x.at[k].set(a).at[k + 1].set(b),
         ladder.rungs,
@@ -247,7 +254,8 @@ def _run(
             lambda: Spread(p.value[0], p.value[0]),
         )
         most = jnp.where(ladder.method == _PATIENT_LEVELS, 0.25, 0.55)
-        settings = pilot & (k > 0), (before, guided), most
+        there = jnp.where(guided, rung.law.nearest == jnp.inf, (p.value >= goal.cut).all())
+        settings = pilot & (k > 0), (before, guided), most, jnp.where(there, 1, 16)
         state, p, sizes, moves, cost, memory = _moved(state, target, evaluate, p, rung, settings)
         memory = jnp.where(k > 0, memory, 0)
 

@@ -31,6 +31,10 @@ class Rare(NamedTuple):
     usual: jax.Array
     spread: jax.Array
 
+    def flipped(self, states: jax.Array) -> jax.Array:
+        """Whether each row of states flips a rare switch."""
+        return ((states != self.usual) & self.rare).any(axis=-1)
+
 
 class Stratum(NamedTuple):
     """Draws that flip at least ``flips`` of the ``counted`` switches, and none of the ``barred``.
@@ -56,7 +60,7 @@ class Stratum(NamedTuple):
 
 
 def _all(seen: Seen) -> list[Switch]:
-    return seen.hard + seen.equal + seen.kinks
+    return seen.kinks + seen.equal + seen.hard
 
 
 def flattened(seen: Seen) -> Switch:
@@ -67,20 +71,26 @@ def flattened(seen: Seen) -> Switch:
 
 
 class Layout(NamedTuple):
-    """For each element: its operation's number, and whether that is hard, or a test of equality."""
+    """For each element, its operation's number and whether that tests equality.
+
+    Kinks are numbered below ``base``, and jumps above it, each in the program's order.
+    """
 
     operation: Any
-    hard: Any
     equal: Any
-    operations: int
+    base: int
+
+    @property
+    def hard(self) -> Any:
+        return self.operation > self.base
 
 
 def layout_of(target: Target) -> Layout:
     seen = jax.eval_shape(target.watched, target.point)[1]
-    sizes = [switch.state.size for switch in _all(seen)]
+    sizes, base = [switch.state.size for switch in _all(seen)], len(seen.kinks)
     operation = np.repeat(np.arange(len(sizes)), sizes)
-    hard = operation < len(seen.hard) + len(seen.equal)
-    return Layout(operation, hard, hard & (operation >= len(seen.hard)), len(sizes))
+    equal = (operation >= base) & (operation < base + len(seen.equal))
+    return Layout(operation + (operation >= base), equal, base)
 
 
 def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
@@ -101,10 +111,10 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     if not isinstance(target.space, Pixels):
         # Continuous operands are never equal, and discrete ones repeat their values.
         rare &= ~layout.equal | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
-    flipped = jax.ops.segment_max(
-        ((drawn.state != usual) & rare).T, layout.operation, layout.operations, True
-    )
-    rare &= flipped.mean(axis=1)[layout.operation] < COMMON
+    flipped = (drawn.state != usual) & rare
+    members = layout.operation[:, None] == np.unique(layout.operation)
+    common = (flipped.astype(jnp.float32) @ members > 0).mean(axis=0) >= COMMON
+    rare &= ~(members & common).any(axis=1)
     spread = finite(finite(drawn.distance).std(axis=0))
     return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
 
