@@ -24,10 +24,10 @@ def at_tilts(
 
     Returns the next state, values of shape (tilts, chains, steps), and each tilt's acceptance rate.
     """
-    warm_up, evaluate = steps // 2, kernels.evaluator(target)
+    warm_up, evaluate = steps // 2, kernels.Evaluator(target)
     state, z = target.space.draw(state, len(tilts) * _CHAINS)
     first = target.each(evaluate, z)
-    smooth = first.gradient is not None
+    smooth = evaluate.smooth
 
     def move(carry: tuple[Any, ...], index: jax.Array) -> Any:
         state, old, sizes = carry
@@ -36,7 +36,7 @@ def at_tilts(
         eased = tilts * jnp.minimum(1, 2 * (index + 1) / warm_up).astype(tilts.dtype)
         own = kernels.Move(Law(jnp.repeat(eased, _CHAINS)), jnp.repeat(sizes[kind], _CHAINS))
         leaps = jnp.minimum(kernels.leaps_for(target, sizes[kind].min() / 2, smooth), 4)
-        state, new, accepted = kernels.step(state, target, evaluate, old, own, leaps, kind == 1)
+        state, new, accepted = kernels.step(state, evaluate, old, own, leaps, kind == 1)
         accepted = accepted.reshape(-1, _CHAINS).mean(axis=1)
         ratio = kernels.tuned(target, sizes[kind], accepted, smooth) / sizes[kind]
         sizes = sizes.at[kind].multiply(jnp.where(index < warm_up, ratio**0.3, 1))

@@ -159,7 +159,8 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
     flips = jnp.where(base, -1, tour.flips)
     stratum = Stratum(switches, counted, barred, flips, flips == _MAX_FLIPS)
     left = goal._replace(budget=goal.budget - tour.sum.evaluations, log_known=tour.log_known)
-    state, new = smc.climb(tour.state, target, stratum, left)
+    design = weighed.importance.design * (base & ~barred.any()) if weighed else None
+    state, new = smc.climb(tour.state, target, stratum, design, left)
     event, log_p = new.event, total(new.event).log_p
 
     def without_rare_kinks() -> tuple[Rare, Weighted]:

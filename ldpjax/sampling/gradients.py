@@ -28,7 +28,7 @@ from ldpjax.sampling.weighted import Goal
 from ldpjax.theory.lmgf import is_traced
 
 _EFFECTIVE = 4000
-"""A slope comes from the part of a sample near the boundary, so it takes more draws than a value."""
+"""A slope comes from the draws near the boundary alone, so it takes more than a value does."""
 
 
 @jax.custom_jvp

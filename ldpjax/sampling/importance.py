@@ -53,6 +53,7 @@ class Importance(NamedTuple):
         mixture: What it was drawn from.
         healthy: Whether the weights and the search can be trusted.
         log_bound: Points whose log weight is below this are sampled well even so.
+        design: The centre of the one way that matters; zeros if there are several, or none.
         evaluations: Of the statistic, the search's too.
     """
 
@@ -60,6 +61,7 @@ class Importance(NamedTuple):
     mixture: Mixture
     healthy: jax.Array
     log_bound: jax.Array
+    design: jax.Array
     evaluations: jax.Array
 
     def covers(self, z: jax.Array) -> jax.Array:
@@ -135,7 +137,10 @@ def sample_ways(
         hopeful = (variance < _MAX_VARIANCE) & (missing < _MAX_MISSING) & ~thin
         healthy = hopeful & (top - log_p < jnp.log(_MAX_SHARE * draws)) & (rounds > 0)
         log_bound = log_p + math.log(_MAX_VARIANCE)
-        new = Importance(sample, mixture, healthy, log_bound, spent.astype(old.evaluations.dtype))
+        design = centers[1] * (jnp.minimum(expected[0], seen[1]) > 1 - _MAX_MISSING)
+        new = Importance(
+            sample, mixture, healthy, log_bound, design, spent.astype(old.evaluations.dtype)
+        )
 
         planned = jnp.minimum(variance, _MAX_VARIANCE) * wanted
         planned = jnp.where(hopeful, planned, jnp.minimum(planned, _MAX_VARIANCE / 4 / error**2))
@@ -151,7 +156,9 @@ def sample_ways(
         return rounds + 1, state, Mixture(centers, _shares(ways, seen)), batches, new
 
     empty = Weighted.empty((slots, 1), target.dtype, target.point)
-    nothing = Importance(empty, first, jnp.array(False), empty.log_weight[0, 0], ways.evaluations)
+    nothing = Importance(
+        empty, first, jnp.array(False), empty.log_weight[0, 0], centers[0], ways.evaluations
+    )
     pilot = jnp.array(max(1, 1024 // slots))
     _, state, _, _, found = jax.lax.while_loop(
         lambda loop: (loop[0] < _ROUNDS) & (loop[3] > 0), more, (0, state, first, pilot, nothing)

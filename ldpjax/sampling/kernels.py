@@ -12,7 +12,6 @@ A move has a size in (0, 1], where 1 would give an independent draw, tuned from 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -30,8 +29,6 @@ _MAX_LEAPS = 8
 _PATH = 1.4
 """The longest path, in quarter turns. Going past one offsets the moves that are rejected."""
 
-Evaluate = Callable[[jax.Array], Particles]
-
 
 class Move(NamedTuple):
     """The law to keep and the size of the move, for all particles or for each."""
@@ -40,12 +37,16 @@ class Move(NamedTuple):
     size: jax.Array
 
 
-def evaluator(target: Target, stratum: Stratum | None = None) -> Evaluate:
-    """The function that makes a particle of a point."""
-    smooth = has_slope(target, target.point)
+class Evaluator:
+    """Makes a particle of a point, within a stratum and for a design point if they are given."""
 
-    def evaluate(z: jax.Array) -> Particles:
-        value, gradient = jax.value_and_grad(target)(z) if smooth else (target(z), None)
+    def __init__(self, target: Target, stratum: Stratum | None = None, design: Any = None) -> None:
+        self.target, self.stratum, self.design = target, stratum, design
+        self.smooth = has_slope(target, target.point)
+
+    def __call__(self, z: jax.Array) -> Particles:
+        target, stratum, design = self.target, self.stratum, self.design
+        value, gradient = jax.value_and_grad(target)(z) if self.smooth else (target(z), None)
         place = jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32)
         if stratum and stratum.counted.size:
             place = jax.lax.cond(
@@ -53,30 +54,33 @@ def evaluator(target: Target, stratum: Stratum | None = None) -> Evaluate:
                 lambda: stratum.place(target.watched(z)[1]),
                 lambda: place,
             )
-        return Particles(z, nan_as_event(value), finite(gradient) if smooth else None, *place)
+        along = jnp.zeros_like(value) if design is None else (design * (z - design)).sum()
+        gradient = jax.tree.map(finite, gradient)
+        return Particles(z, nan_as_event(value), gradient, along.astype(value.dtype), *place)
 
-    return evaluate
+    def pull(self, law: Law, point: Particles) -> Any:
+        """The gradient of log g."""
+        if not self.smooth:
+            return 0
+        pull = finite(law.slope(point.value)) * point.gradient
+        return (pull if self.design is None else pull + law.shift * self.design).astype(
+            point.z.dtype
+        )
 
 
 def _log_gain(law: Law, start: Particles, end: Particles) -> jax.Array:
-    gain = law.log_ratio(end.value, start.value)
+    gain = law.log_ratio(end.value, start.value) + law.shift * (end.along - start.along)
     return jnp.where(law.allows(end), jnp.where(jnp.isnan(gain), 0, gain), -jnp.inf)
 
 
-def _pull(law: Law, point: Particles) -> Any:
-    """The gradient of log g."""
-    if point.gradient is None:
-        return 0
-    return (finite(law.slope(point.value)) * point.gradient).astype(point.z.dtype)
-
-
 def _hamiltonian(
-    target: Target, evaluate: Evaluate, start: Particles, move: Move, words: jax.Array, plan: Any
+    evaluate: Evaluator, start: Particles, move: Move, words: jax.Array, plan: Any
 ) -> tuple[Particles, jax.Array]:
     from blackjax.mcmc import hmc
     from blackjax.mcmc.integrators import IntegratorState
 
-    (leaps, blockwise), size, dtype = plan, target.space.size, target.space.dtype
+    (leaps, blockwise), space = plan, evaluate.target.space
+    size, dtype = space.size, space.dtype
     luck, momentum = noise.uniform(words[2:4], dtype), bulk_normal(words[4:], dtype)
     reach = jnp.minimum(move.size, _PATH / leaps).astype(dtype)
     length = jnp.where(blockwise, jnp.ceil(reach * size), size)
@@ -90,9 +94,9 @@ def _hamiltonian(
     sin, kick = turned * jnp.sin(angle), turned * jnp.tan(angle / 2)
 
     def state(point: Particles, speed: jax.Array) -> IntegratorState:
-        excess, pull = jax.value_and_grad(target.space.excess)(point.z)
+        excess, pull = jax.value_and_grad(space.excess)(point.z)
         prior = excess - jnp.sum((point.z - start.z) * (point.z + start.z)) / 2
-        force = _pull(move.law, point) + finite(pull)
+        force = evaluate.pull(move.law, point) + finite(pull)
         return IntegratorState(point, speed, _log_gain(move.law, start, point) + prior, force)
 
     def leap(old: IntegratorState, _: Any) -> IntegratorState:
@@ -109,14 +113,16 @@ def _hamiltonian(
 
 
 def _flip(
-    target: Target, evaluate: Evaluate, start: Particles, move: Move, words: jax.Array, _: Any
+    evaluate: Evaluator, start: Particles, move: Move, words: jax.Array, _: Any
 ) -> tuple[Particles, jax.Array]:
     from blackjax.mcmc import random_walk
 
-    logits = target.space.logits  # type: ignore[attr-defined]
+    logits = evaluate.target.space.logits  # type: ignore[attr-defined]
 
     def chances(point: Particles) -> jax.Array:
-        return move.size * jax.nn.sigmoid((1 - 2 * point.z) * (logits + _pull(move.law, point)))
+        return move.size * jax.nn.sigmoid(
+            (1 - 2 * point.z) * (logits + evaluate.pull(move.law, point))
+        )
 
     flipped = noise.uniform(words[4:], start.z.dtype) < chances(start)
     end = evaluate(jnp.where(flipped, 1 - start.z, start.z))
@@ -152,17 +158,17 @@ def tuned(target: Target, size: jax.Array, accepted: jax.Array, tilted: Any) -> 
 
 def step(
     state: noise.State,
-    target: Target,
-    evaluate: Evaluate,
+    evaluate: Evaluator,
     particles: Particles,
     move: Move,
     leaps: jax.Array,
     blockwise: Any,
 ) -> tuple[noise.State, Particles, jax.Array]:
     """Move every particle once. Also returns each one's chance of acceptance."""
+    target = evaluate.target
     kernel = _flip if isinstance(target.space, Pixels) else _hamiltonian
     state, words = noise.bits(state, (len(particles.z), target.space.size + 4))
     move = jax.tree.map(lambda x: jnp.full_like(particles.value, x), move)
     return state, *target.each(
-        lambda *x: kernel(target, evaluate, *x, (leaps, blockwise)), particles, move, words
+        lambda *x: kernel(evaluate, *x, (leaps, blockwise)), particles, move, words
     )

@@ -7,6 +7,9 @@ rungs and assume nothing.
 Where T has a nearly exponential tail, as a CNN's logit has in clutter, its tilted law is many times
 wider than a move. A few particles far above the rest then hold most of the weight. So log g may
 bend down, as in umbrella sampling. It stays level past its peak, which bounds 1/g on the event.
+
+Where the search found just one way, the ladder starts there instead of in the bulk. The first law
+is the model shifted to the design point, and each rung trades some of that shift for tilt.
 """
 
 from __future__ import annotations
@@ -30,11 +33,18 @@ _RISES = np.geomspace(2**-6, 2, 32)
 
 
 class Particles(NamedTuple):
-    """Points, T and its gradient if there is one, and what ``Stratum.place`` says of them."""
+    """Points, and what a law needs to know of them.
+
+    Attributes:
+        z, value, gradient: The points, T, and its gradient or None.
+        along: c·(z − c), for a design point c.
+        flips, nearest: As from ``Stratum.place``.
+    """
 
     z: jax.Array
     value: jax.Array
     gradient: Any
+    along: jax.Array
     flips: jax.Array
     nearest: jax.Array
 
@@ -43,7 +53,8 @@ class Law(NamedTuple):
     """log g has the slope ``tilt`` at ``center``, and that slope falls by ``bend`` a unit of T.
 
     g is 0 where T is below ``floor``, or the flips are outside ``least`` to ``most``. With just
-    ``least`` flips it is also 0 where the next switch is further than ``nearest``.
+    ``least`` flips it is also 0 where the next switch is further than ``nearest``. A further term,
+    ``shift`` times ``along``, moves the model that share of the way to the design point.
     """
 
     tilt: Any = 0.0
@@ -53,6 +64,7 @@ class Law(NamedTuple):
     least: Any = 0.0
     most: Any = np.inf
     nearest: Any = -np.inf
+    shift: Any = 0.0
 
     def _up_to_peak(self, value: jax.Array) -> jax.Array:
         return jnp.minimum(
@@ -72,7 +84,8 @@ class Law(NamedTuple):
         return (p.value >= self.floor) & near & (p.flips <= self.most)
 
     def log(self, p: Particles) -> jax.Array:
-        return jnp.where(self.allows(p), self.log_ratio(p.value, self.center), -jnp.inf)
+        soft = self.log_ratio(p.value, self.center) + self.shift * p.along
+        return jnp.where(self.allows(p), soft, -jnp.inf)
 
 
 class Spread(NamedTuple):
@@ -101,21 +114,31 @@ def next_level(ordered: jax.Array, goal: Any) -> jax.Array:
     return jnp.where(ordered[-1] > ordered[0], level, jnp.nan)
 
 
-def next_tilt(law: Law, ordered: jax.Array, spread: Spread, cut: Any) -> Law:
+def next_tilt(law: Law, p: Particles, spread: Spread, cut: Any) -> Law:
     """The largest step that keeps enough particles, and leaves at least half below the cut."""
-    standard = spread.standard(ordered)
+    alive = law.allows(p) & (p.value > -jnp.inf)
+    standard = jnp.where(alive, spread.standard(p.value), 0)
     gaps = (standard - standard.mean()) / standard.std()
-    deviation = spread.scale * standard.std()
+    deviation, shifted = spread.scale * standard.std(), law.shift > 0
     # A step of 0.6 deviations adds 0.6·skewness to log Var T.
     excess = jnp.clip(0.6 * jnp.mean(gaps**3) - _GROWTH, -_GROWTH, 0.5)
-    tilts = law.slope(spread.center) + _RISES.astype(ordered.dtype) / deviation
+    # Shift is traded at the rate that leaves the mean of T in place, and that is nudged to the cut.
+    steps = _RISES.astype(gaps.dtype)
+    shifts = jnp.maximum(law.shift - steps / 2, 0)
+    nudge = jnp.clip((cut - spread.center) / deviation, -0.3, 0.3)
+    rises = jnp.where(shifted, (law.shift - shifts) * jnp.mean(gaps * p.along) + nudge, steps)
+    tilts = jnp.maximum(law.slope(spread.center) + rises / deviation, steps[0] / deviation)
     bends = jnp.clip(law.bend + excess / deviation**2, 0, (tilts / _PEAK) ** 2)
-    tried = law._replace(tilt=tilts[:, None], bend=bends[:, None], center=spread.center)
-    gains = tried.log_ratio(ordered, spread.center) - law.log_ratio(ordered, spread.center)
-    weights = jax.nn.softmax(jnp.where(ordered > -jnp.inf, gains, -jnp.inf), axis=1)
-    kept = 1 / (weights**2).sum(axis=1) / jnp.sum(ordered > -jnp.inf)
+
+    def tried(index: Any) -> Law:
+        return law._replace(
+            tilt=tilts[index], bend=bends[index], center=spread.center, shift=shifts[index]
+        )
+
+    gains = jnp.where(alive, tried(np.s_[:, None]).log(p) - law.log(p), -jnp.inf)
+    weights = jax.nn.softmax(gains, axis=1)
+    kept = 1 / (weights**2).sum(axis=1) / alive.sum()
     # An atom at the top cannot be tilted away, so the step must not try to.
-    goal = jnp.maximum(_OVERLAP, (1 + jnp.mean(ordered == ordered[-1])) / 2)
-    good = (kept >= goal) & (weights @ (ordered >= cut) <= 0.5)
-    step = jnp.where(good.any(), len(good) - 1 - jnp.argmax(good[::-1]), jnp.argmax(kept))
-    return law._replace(tilt=tilts[step], bend=bends[step], center=spread.center)
+    goal = jnp.maximum(_OVERLAP, (1 + jnp.mean(p.value == p.value.max())) / 2)
+    good = (kept >= goal) & (shifted | (weights @ (p.value >= cut) <= 0.5))
+    return tried(jnp.where(good.any(), len(good) - 1 - jnp.argmax(good[::-1]), jnp.argmax(kept)))

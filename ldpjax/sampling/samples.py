@@ -37,7 +37,7 @@ class TiltedSamples(NamedTuple):
 
 
 def _thinned(rng: np.random.Generator, log_weights: Floats, count: int) -> tuple[Any, Floats]:
-    """Distinct rows with new log weights, by priority sampling (Duffield, Lund and Thorup, 2007)."""
+    """Distinct rows with new log weights, by priority sampling (Duffield et al., 2007)."""
     priorities = log_weights + rng.standard_exponential(len(log_weights))
     order = np.argsort(-priorities)
     rows = rng.permutation(order[:count])

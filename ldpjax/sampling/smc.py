@@ -31,7 +31,8 @@ _REPEATS = 3
 """Of the last rung, whose particles are the sample of the event."""
 _MAX_EVALUATIONS = 96
 """Of one particle at one rung."""
-_TILTS, _LEVELS, _PATIENT_LEVELS = range(3)
+_SHIFTED, _TILTS, _LEVELS, _PATIENT_LEVELS = range(4)
+"""The ladders, in the order in which they are tried."""
 
 
 class Climbed(NamedTuple):
@@ -90,10 +91,11 @@ def _particles_a_run(target: Target) -> int:
 
 
 def _moved(
-    state: noise.State, target: Target, evaluate: Any, particles: Particles, rung: _Rung, pilot: Any
+    state: noise.State, evaluate: kernels.Evaluator, particles: Particles, rung: _Rung, pilot: Any
 ) -> tuple[Any, ...]:
     """A rung's moves. The pilot tunes them, and goes on until T has forgotten its start."""
     tilted, (tuning, spread, most, patience) = rung.law.tilt > 0, pilot
+    target = evaluate.target
     walled = ~tilted | (rung.law.least > 0) | (rung.law.most < jnp.inf)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
@@ -114,7 +116,7 @@ def _moved(
         kind = moves % 2 * walled
         leaps = kernels.leaps_for(target, sizes[kind], tilted & (kind == 0))
         state, new, accepted = kernels.step(
-            state, target, evaluate, old, kernels.Move(rung.law, sizes[kind]), leaps, kind == 1
+            state, evaluate, old, kernels.Move(rung.law, sizes[kind]), leaps, kind == 1
         )
         accepted = jnp.average(accepted, weights=jnp.where(tilted, watched(old) ** 3, 1))
         better = kernels.tuned(target, sizes[kind], accepted, tilted & (kind == 0))
@@ -155,7 +157,7 @@ def _extended(
     spread, level = Spread.of(ordered), next_level(ordered, jnp.where(guided, jnp.inf, goal.cut))
     entered = ordered[len(ordered) // 2] == jnp.inf
     inward = law._replace(least=law.least + entered, nearest=jnp.where(entered, -jnp.inf, level))
-    arrived = ~guided & (jnp.mean(ordered >= goal.cut) >= 0.3)
+    arrived = ~guided & (law.shift == 0) & (jnp.mean(ordered >= goal.cut) >= 0.3)
     fresh = ~guided & ~arrived & (k < ladder.last) & (law.tilt == 0) & (law.floor == -jnp.inf)
     capped = (
         fresh
@@ -167,10 +169,10 @@ def _extended(
     law = law._replace(most=jnp.where(capped, flips, law.most).astype(law.most.dtype))
     flat = True if p.gradient is None else fresh & ~p.gradient.any()
     method = jnp.where(flat & (ladder.method == _TILTS) & ~guided, _LEVELS, ladder.method)
-    tilting = (method == _TILTS) & ~guided
+    tilting = (method <= _TILTS) & ~guided
     upward = law._replace(floor=level)
     if p.gradient is not None:
-        tilt = next_tilt(law, ordered, spread, goal.cut)
+        tilt = next_tilt(law, p, spread, goal.cut)
         upward = jax.tree.map(lambda a, b: jnp.where(tilting, a, b), tilt, upward)
     chosen = jax.tree.map(lambda a, b: jnp.where(guided, a, b), inward, upward)
 
@@ -183,7 +185,7 @@ def _extended(
     drifted = (law.tilt > 0) & (jnp.abs(drift) > 0.5 + 8 / len(ordered) ** 0.5)
     stalled = (law.bend > 0) & (k >= 8) & (ladder(k - 8).law.bend > 0)
     stalled &= ladder(k - 8).log_p - log_p < 2
-    unsound = tilting & (drifted | stalled | (k >= _MAX_TILTS) | (ordered[-1] == jnp.inf))
+    unsound = tilting & (flat | drifted | stalled | (k >= _MAX_TILTS) | (ordered[-1] == jnp.inf))
     ended = (jnp.isnan(level) & ~(guided & entered)) | (
         log_p < jnp.maximum(goal.depth, goal.log_negligible)
     )
@@ -232,7 +234,7 @@ def _added(sample: Weighted, new: Weighted, luck: jax.Array, corner: tuple[Any, 
 
 def _run(
     state: noise.State,
-    target: Target,
+    evaluate: kernels.Evaluator,
     stratum: Stratum,
     goal: Goal,
     ladder: _Ladder,
@@ -241,7 +243,7 @@ def _run(
     batches: Any,
 ) -> tuple[noise.State, _Ladder, tuple[Weighted, Weighted]]:
     """One batch of runs up the ladder, added to the samples. Batch −1 is the pilot."""
-    evaluate, count = kernels.evaluator(target, stratum), _particles_a_run(target)
+    target, count = evaluate.target, _particles_a_run(evaluate.target)
     pilot, shape = batch < 0, (_TOGETHER, count)
 
     def climb(loop: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -256,7 +258,7 @@ def _run(
         most = jnp.where(ladder.method == _PATIENT_LEVELS, 0.25, 0.55)
         there = jnp.where(guided, rung.law.nearest == jnp.inf, (p.value >= goal.cut).all())
         settings = pilot & (k > 0), (before, guided), most, jnp.where(there, 1, 16)
-        state, p, sizes, moves, cost, memory = _moved(state, target, evaluate, p, rung, settings)
+        state, p, sizes, moves, cost, memory = _moved(state, evaluate, p, rung, settings)
         memory = jnp.where(k > 0, memory, 0)
 
         def planned(ladder: _Ladder) -> _Ladder:
@@ -297,39 +299,21 @@ def _run(
         own = (weights @ weights * weights.size - 1) / jnp.where(final, _REPEATS**2, 1)
         own *= (1 + memory) / (1 - jnp.clip(memory, 0, 0.9))
         ladder = ladder._replace(variance=ladder.variance + pilot * jnp.maximum(own, 0) / count)
-        if __import__("os").environ.get("DBG"):
-            jax.lax.cond(
-                pilot,
-                lambda: jax.debug.print(
-                    "k{} tilt {:.3g} bend {:.3g} floor {:.3g} near {:.3g} least {} sz {} mv {} cost {} mem {:.2f} lp {:.2f} var {:.3f} m{} st{}",
-                    k,
-                    rung.law.tilt,
-                    rung.law.bend,
-                    rung.law.floor,
-                    rung.law.nearest,
-                    rung.law.least,
-                    sizes.round(2),
-                    moves,
-                    cost,
-                    memory,
-                    rung.log_p,
-                    ladder.variance,
-                    ladder.method,
-                    ladder.status,
-                ),
-                lambda: None,
-            )  # DBG
         rows, log_mean = _resampled(words[:, :2], log_gain.reshape(shape))
         progress.report(target, k, ladder.last, batch, batches)
         p = jax.tree.map(lambda x: x[rows], p)
         return k + 1, state, p, log_z + log_mean, ladder, (event, below)
 
     state, z = target.space.draw(state, _TOGETHER * count)
+    log_z = jnp.zeros(_TOGETHER, target.dtype)
+    if (design := evaluate.design) is not None:
+        design *= (ladder.method == _SHIFTED).astype(design.dtype)
+        z, log_z = z + design, log_z - design @ design / 2
     start = (
         batch * 0,
         state,
         target.each(evaluate, z),
-        jnp.zeros(_TOGETHER, target.dtype),
+        log_z,
         ladder,
         found,
     )
@@ -368,21 +352,32 @@ def unclimbed(target: Target) -> Climbed:
 
 
 def climb(
-    state: noise.State, target: Target, stratum: Stratum, goal: Goal
+    state: noise.State, target: Target, stratum: Stratum, design: Any, goal: Goal
 ) -> tuple[noise.State, Climbed]:
-    """P(T ≥ cut) within a stratum: a pilot, then batches of runs, then more or a new ladder."""
+    """P(T ≥ cut) within a stratum: a pilot, then batches of runs, then more or a new ladder.
+
+    ``design`` is the point to start from; zeros or None for the bulk.
+    """
+    design = design if has_slope(target, target.point) else None
+    evaluate = kernels.Evaluator(target, stratum, design)
     dtype, count, nothing = target.dtype, _particles_a_run(target), unclimbed(target)
     first = _Rung(Law(), jnp.ones(2), 0, -jnp.inf, 0.0)
     rungs = jax.tree.map(lambda x: jnp.full((_MAX_RUNGS, *jnp.shape(x)), x, dtype), first)
     rungs = rungs._replace(moves=rungs.moves.astype(jnp.int32))
     zero = jnp.zeros((), jnp.int32)
-    blank = _Ladder(rungs, zero + _MAX_RUNGS, zero, zero + _TILTS, *jnp.zeros(2, dtype))
+
+    def blank(method: jax.Array) -> _Ladder:
+        law = rungs.law._replace(shift=rungs.law.shift.at[0].set(method == _SHIFTED))
+        return _Ladder(
+            rungs._replace(law=law), zero + _MAX_RUNGS, zero, method, *jnp.zeros(2, dtype)
+        )
+
     cycle = GROUPS // _TOGETHER
 
     def work(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         state, ladder, found, batch, batches, spent, _ = loop
         found = tuple(part.where(batch > 0) for part in found)
-        state, ladder, found = _run(state, target, stratum, goal, ladder, found, batch, batches)
+        state, ladder, found = _run(state, evaluate, stratum, goal, ladder, found, batch, batches)
         cost = (ladder.cost + 1) * count * _TOGETHER
         spent += cost.astype(spent.dtype)
 
@@ -406,7 +401,7 @@ def climb(
         )
         over = (piloted & _is_negligible(ladder, stratum, goal)) | (finished & ~again & ~more)
 
-        fresh = blank._replace(method=ladder.method + 1)
+        fresh = blank(ladder.method + 1)
         ladder = jax.tree.map(lambda a, b: jnp.where(again, a, b), fresh, ladder)
         batch = jnp.select([again, more], [-1, 0], batch + 1)
         batches = jnp.select([again, more], [-1, planned], batches)
@@ -420,7 +415,8 @@ def climb(
             jnp.where(over, status, -1).astype(jnp.int32),
         )
 
-    start = state, blank, nothing[:2], zero - 1, zero - 1, nothing.evaluations, zero - 1
+    method = zero + (_TILTS if design is None else jnp.where(design.any(), _SHIFTED, _TILTS))
+    start = state, blank(method), nothing[:2], zero - 1, zero - 1, nothing.evaluations, zero - 1
     state, ladder, found, _, batches, spent, status = jax.lax.while_loop(
         lambda loop: loop[-1] < 0, work, start
     )
@@ -429,5 +425,5 @@ def climb(
         part.scaled(-jnp.log(batches / cycle).astype(dtype)).where(~negligible) for part in found
     )
     log_upper = jnp.where(negligible, goal.log_negligible, _log_upper(event, below)).astype(dtype)
-    tilted, capped = ladder.method == _TILTS, (law.most < jnp.inf) & ~negligible
+    tilted, capped = ladder.method <= _TILTS, (law.most < jnp.inf) & ~negligible
     return state, Climbed(event, below, log_upper, status, negligible, tilted, capped, spent)

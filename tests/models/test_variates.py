@@ -9,13 +9,12 @@ from ldpjax.models import IID, Laplace, Normal, Simulator, variates
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 1e-6), (np.float64, 1e-11)])
-def test_normal_quantiles_are_right_to_rounding(dtype, error):
-    p = np.append(np.geomspace(2.0**-64, 1, 2000), np.linspace(0.001, 1, 2000)).astype(dtype)
-    with jax.enable_x64(True):
-        found = np.asarray(jax.jit(variates.normal_magnitude)(p))
-    assert found.dtype == dtype
-    assert found == pytest.approx(stats.norm.isf(p.astype(float) / 2), rel=error, abs=1e-15)
+def test_normals_have_the_tail_that_their_bits_stand_for():
+    bits = np.geomspace(1, 2**31 - 1, 2000).astype(np.uint32)
+    z = variates.far_normal(
+        jnp.asarray(bits), lambda: jnp.full(2000, 2**31, jnp.uint32), jnp.float32
+    )
+    np.testing.assert_allclose(stats.norm.cdf(np.float64(z)), (bits + 0.5) / 2**32, rtol=0.005)
 
 
 @pytest.mark.parametrize(
@@ -29,8 +28,10 @@ def test_normal_quantiles_are_right_to_rounding(dtype, error):
 )
 def test_float32_draws_reach_both_far_tails(model, law, monkeypatch):
     # The bits of uniforms that lie 2⁻⁴⁰ from either end.
-    high, low = np.array([[0, 2**32 - 1], [2**24, 2**24]], np.uint32)
-    monkeypatch.setattr(variates, "threefry", lambda *_: (jnp.array(high ^ low), jnp.array(low)))
+    high, low = jnp.array([[0, 2**32 - 1], [2**24, 2**24]], jnp.uint32)
+    monkeypatch.setattr(
+        variates, "_words", lambda _, shape: (high.reshape(shape), lambda: low.reshape(shape))
+    )
     with jax.disable_jit():
         x = model.sample(KEY, (2,))
     assert x.dtype == np.float32

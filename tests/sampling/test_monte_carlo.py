@@ -52,8 +52,13 @@ def test_a_nan_statistic_is_a_status_whose_bound_counts_it():
 
 
 def test_counts_do_not_overflow_at_1e12_trials(monkeypatch):
-    def every_other(target, stream, trials, sizes, cuts):
-        return np.full((1, 1), trials // 2, np.int32), np.zeros(1, np.int32), np.zeros((1, 8))
+    def every_other(target, state, trials, sizes, cuts):
+        return (
+            state,
+            np.full((1, 1), trials // 2, np.int32),
+            np.zeros(1, np.int32),
+            np.zeros((1, 8)),
+        )
 
     monkeypatch.setattr(monte_carlo, "count", every_other)
     monkeypatch.setattr(monte_carlo, "_CHUNKS_PER_CALL", 2**18)

@@ -7,12 +7,13 @@ import pytest
 from scipy import special, stats
 
 import ldpjax as ldp
-from experiments import sampling_accuracy
+from experiments import hidden_ways, sampling_accuracy
 from ldpjax import Status
 from ldpjax.models import IID, Bernoulli, Normal, Simulator
+from ldpjax.sampling import estimate, kernels
 
 KEY = jax.random.key(0)
-CASES = sampling_accuracy.cases()
+CASES, HIDDEN = sampling_accuracy.cases(), hidden_ways.problems()
 MODEL = Normal(0.0, 1.0, 8)
 LOG_Q = stats.norm.logsf
 
@@ -56,12 +57,46 @@ def test_exact_tails_from_1e_3_to_1e_30(name):
         assert ("convolution" in found.method) == ("shortcut" in name)
 
 
-def test_intervals_cover_and_the_estimate_is_unbiased():
-    found = [ldp.tilted_tail(jax.random.key(i), two_ways(), MODEL, 6.0) for i in range(60)]
-    found, exact = ldp.Estimate.stack(found), LOG_Q(6)
+@pytest.mark.parametrize("name", ["importance sampling", "tilting"])
+def test_plain_intervals_cover_and_the_estimate_is_unbiased(name):
+    case, repeats = CASES["quadratic form"], 400
+    question, exact = (two_ways(), MODEL, 6.0), LOG_Q(6)
+    if name == "tilting":
+        threshold, exact = case.exact("lower", 1e-4)
+        question = case.statistic, case.model, threshold, "lower", 0.2
+    found = [ldp.tilted_tail(jax.random.key(i), *question) for i in range(repeats)]
+    found = ldp.Estimate.stack(found)
+    assert name in found.method
     assert np.mean((found.log_lower <= exact) & (exact <= found.log_upper)) >= 0.9
-    errors = found.log_p - exact
-    assert abs(errors.mean()) < 4 * errors.std() / math.sqrt(60)
+    ratios = np.exp(found.log_p - exact)
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / math.sqrt(repeats)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sum of ReLUs",
+        "near and far, stop_gradient",
+        "near and far, black box",
+        "changing topology, 100",
+        "window",
+        "three of twenty",
+        "AND of eight pixels",
+        "patch",
+        "impulse and energy",
+    ],
+)
+def test_ways_that_no_gradient_leads_to(name):
+    *question, p = HIDDEN[name]
+    close(ldp.tilted_tail(KEY, *question, rel_error=0.2), math.log(p), 0.2)
+
+
+def test_random_unions_of_half_spaces():
+    for seed, level in enumerate([1e-6, 1e-12] * 10):
+        *question, p = hidden_ways.union(seed, level)
+        found = ldp.tilted_tail(jax.random.key(seed), *question)
+        close(found, math.log(p), 0.05)
+        assert found.method == "importance sampling"
 
 
 def test_an_image_statistic_with_an_exponential_tail_is_not_underestimated():
@@ -92,66 +127,40 @@ def test_a_two_sided_event_counts_both_sides():
     close(found, LOG_Q(7) + math.log(2), 0.05)
 
 
-def test_an_infinite_lmgf_moves_to_splitting():
-    found = ldp.tilted_tail(KEY, two_ways(power=2.0), MODEL, math.exp(12))
-    close(found, LOG_Q(6))
-    assert found.method == "splitting"
+def test_an_infinite_lmgf():
+    close(ldp.tilted_tail(KEY, two_ways(power=2.0), MODEL, math.exp(12)), LOG_Q(6))
+    close(ldp.tilted_tail(KEY, two_ways(power=1.001), MODEL, math.exp(7 * 1.001)), LOG_Q(7))
 
 
-def test_a_mode_that_particles_miss_is_a_status_with_a_true_bound():
+def test_tilts_with_an_infinite_lmgf_give_way_to_levels():
+    model, lit = Bernoulli(np.full(64, 0.1)), 21
+    found = ldp.tilted_tail(
+        KEY, lambda x: jnp.exp(x.sum()), model, math.exp(lit - 0.5), rel_error=0.2
+    )
+    close(found, stats.binom.logsf(lit - 1, 64, 0.1), 0.2)
+
+
+def test_a_steep_way_that_particles_from_the_bulk_would_miss():
     thresholds = np.array([3.0, 7.0])
     exact = np.logaddexp(LOG_Q(thresholds), LOG_Q(5 + thresholds / 10))
-    found = ldp.tilted_tail(KEY, two_ways(second=10.0, offset=-5.0), MODEL, thresholds)
-    close(found[0], exact[0])
-    assert found.status[1] == Status.NOT_MIXING
-    assert exact[1] < found.log_upper[1] < -10
+    close(ldp.tilted_tail(KEY, two_ways(second=10.0, offset=-5.0), MODEL, thresholds), exact)
 
 
-def test_impulses_too_rare_for_particles_are_found_by_a_detour():
-    chance, threshold, impulses = 1e-7, 34.6, np.arange(17)
-    gate = stats.norm.isf(chance)
-    noise = Simulator(lambda z: z[0] * jnp.where(z[1] > gate, 10.0, 1.0), (2, 16))
-    given = LOG_Q(threshold / np.sqrt(16 + 99 * impulses))
-    exact = special.logsumexp(stats.binom.logpmf(impulses, 16, chance) + given)
-    found = ldp.tilted_tail(KEY, jnp.sum, noise, threshold, budget=5e6)
-    assert found.log_lower < exact < found.log_upper < -10
+def test_a_ladder_accounts_for_a_way_that_only_the_search_found():
+    """A shell needs a ladder, which follows it and never meets the steep half-space."""
 
+    def statistic(x):
+        return jnp.logaddexp(-x[1:] @ x[1:], 30 * (x[0] - 6))
 
-@pytest.mark.parametrize("gradients", [True, False])
-def test_an_impulse_that_needs_help_from_the_other_observations_is_not_missed(gradients):
-    """Any of the 100 may hold it. Leaving it out is wrong by 3 to 90 times."""
-    impulses = np.arange(8)[:, None]
-    if gradients:
-        height, sums = 60.0, np.array([185.0, 200.0])
-        given = stats.chi2.logsf(sums - height * impulses, 100)
-    else:
-        height, sums = 15.0, np.array([77.0, 80.0])
-        given = stats.binom.logsf(sums - height * impulses - 1, 100, 0.5)
-    exact = special.logsumexp(stats.binom.logpmf(impulses, 100, stats.norm.sf(5)) + given, axis=0)
-    noise = Simulator(lambda z: (z[0] ** 2 if gradients else z[0] > 0) + height * (z[1] > 5), 2)
-    found = ldp.tilted_tail(KEY, jnp.sum, IID(noise, 100), sums, budget=2e6)
-    assert np.all((found.log_lower < exact) & (exact < found.log_upper))
-    assert np.all(found.log_upper < -7)
+    radius = stats.chi2.ppf(1e-9, 19)
+    found = ldp.tilted_tail(KEY, statistic, Normal(0.0, 1.0, 20), -radius, rel_error=0.2)
+    close(found, np.log(1e-9 + stats.norm.sf(6 - radius / 30)), 0.2)
 
 
 def test_a_steep_staircase_is_not_taken_for_a_missed_impulse():
     steps = np.array([3.0, 4.0, 5.0])
     found = ldp.tilted_tail(KEY, lambda x: jnp.floor(x).max(), Normal(0.0, 1.0, 3), steps)
     close(found, LOG_Q(steps) + math.log(3))
-
-
-def test_a_small_patch_that_overrules_the_rest_of_an_image_is_not_missed():
-    def statistic(x):
-        return jnp.maximum(x[8:].sum(), 20 * (x[:8].sum() - 6))
-
-    exact = np.logaddexp(stats.binom.logsf([19, 29], 56, 0.1), stats.binom.logsf([6, 7], 8, 0.1))
-    found = ldp.tilted_tail(KEY, statistic, IID(Bernoulli(0.1), 64), [20.0, 30.0])
-    assert np.all((found.log_lower < exact) & (exact < found.log_upper))
-    assert np.all(found.log_upper < -7)
-
-
-def test_a_tail_too_heavy_for_a_bent_tilt_moves_to_splitting():
-    close(ldp.tilted_tail(KEY, two_ways(power=1.001), MODEL, math.exp(7 * 1.001)), LOG_Q(7))
 
 
 def test_an_overflow_is_a_status_where_it_would_carry_the_estimate():
@@ -232,20 +241,24 @@ def test_the_shortcut_for_very_many_vector_observations_within_a_small_budget():
 
 
 def test_chains_that_cannot_move_are_a_status(monkeypatch):
-    def frozen(target, stream, particles, ancestors, sizes, stage):
-        copies = jax.tree.map(lambda x: np.asarray(x)[ancestors], particles)
-        return chains.Moved(copies, sizes, 1, 1, 1.0)
+    def frozen(state, evaluate, particles, *_):
+        return state, particles, 0 * particles.value
 
-    monkeypatch.setattr(chains, "refresh", frozen)
-    found = ldp.tilted_tail(KEY, two_ways(), MODEL, 6.0)
+    monkeypatch.setattr(kernels, "step", frozen)
+    found = ldp.tilted_tail(KEY, lambda x: 3 * x.sum(), Bernoulli(np.full(41, 0.1)), 60.0)
     assert found.status == Status.NOT_MIXING
-    assert found.log_upper > LOG_Q(6)
+    assert found.log_upper > stats.binom.logsf(19, 41, 0.1)
 
 
 def test_a_spent_budget_is_a_status_with_a_true_bound():
-    found = ldp.tilted_tail(KEY, two_ways(), MODEL, [1.0, 9.0], rel_error=0.05, budget=30_000)
-    assert list(found.status) == [Status.OK, Status.BUDGET_EXHAUSTED]
-    assert LOG_Q(9) < found.log_upper[1] < -3
+    case = CASES["binary image"]
+    threshold, exact = case.exact("upper", 1e-30)
+    found = ldp.tilted_tail(KEY, case.statistic, case.model, threshold, budget=10_000)
+    assert found.status == Status.BUDGET_EXHAUSTED
+    assert exact < found.log_upper < -10
+    found = ldp.tilted_tail(KEY, two_ways(), MODEL, 9.0, rel_error=0.002, budget=30_000)
+    assert found.status == Status.BUDGET_EXHAUSTED
+    assert LOG_Q(9) - 0.1 < found.log_upper < LOG_Q(9) + 1
 
 
 def test_a_decoder_that_autodiff_cannot_enter():
@@ -277,8 +290,7 @@ def test_no_threshold_holds_less_than_the_top_atom():
 
 
 def test_new_numbers_compile_nothing_and_are_not_stale():
-    compiled = kernels.draw, chains.refresh, probes.probe
-    compiled += detours.along_gradients, detours.from_particles
+    compiled = estimate.survey, estimate.by_importance
     ldp.tilted_tail(KEY, two_ways(), MODEL, 4.0)
     before = [fn._cache_size() for fn in compiled]
     found = ldp.tilted_tail(KEY, two_ways(first=3.0), Normal(0.5, 2.0, 8), -27.0, "lower", 0.07)
@@ -296,7 +308,7 @@ def test_float64(x64):
         ({"rel_error": 0}, "rel_error"),
         ({"budget": -1}, "budget"),
         ({"threshold": "high"}, "threshold"),
-        ({"model": Normal(0, 1, 10**6)}, "at most"),
+        ({"model": Normal(0, 1, 10**7)}, "at most"),
     ],
 )
 def test_bad_input_is_refused(changes, message):
