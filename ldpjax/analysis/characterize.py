@@ -26,10 +26,10 @@ def characterize(detector: Function, x0: Any, x1: Any = None, **options: Any) ->
     """Score held-out rows in bounded batches, then ``analyze`` the scores.
 
     Args:
-        detector: Any JAX callable that gives one number for one row. Dropout and batch statistics
-            are frozen, in a copy.
+        detector: Any JAX callable that gives one number for one row, or a ``black_box``. Dropout
+            and batch statistics are frozen, in a copy.
         x0: Rows from H0 that were not used in training, of shape (m0, ...); (m0,) for one feature.
-            An array, which may be memory-mapped, or an iterator of arrays.
+            A real or complex array, which may be memory-mapped, or an iterator of arrays.
         x1: The same from H1, if there are any.
         **options: Those of ``analyze``.
 

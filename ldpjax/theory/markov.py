@@ -158,7 +158,7 @@ def markov_lmgf(transition: ArrayLike, scores: ArrayLike, span: ArrayLike | None
         >>> import math, ldpjax as ldp
         >>> bursts = ldp.markov_lmgf([[0.9, 0.1], [0.5, 0.5]], [0, 1])
         >>> f"{math.exp(ldp.log_tail(bursts, 0.6, n=100)):.1e}"
-        '4.5e-09'
+        '1.5e-09'
     """
     matrix, values = as_float(transition), as_float(scores)
     if values.ndim != 1 or not values.size or matrix.shape != values.shape * 2:

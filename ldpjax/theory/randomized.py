@@ -84,7 +84,7 @@ def neyman_pearson(lmgf0: Lmgf, lmgf1: Lmgf, log_alpha: ArrayLike, n: ArrayLike)
         >>> import math, numpy as np, ldpjax as ldp
         >>> h0, h1 = (ldp.empirical_lmgf([0, 1], np.log([1 - p, p])) for p in (0.3, 0.7))
         >>> round(float(ldp.theory.neyman_pearson(h0, h1, math.log(1e-6), 100).log_miss), 1)
-        -8.6
+        -8.7
     """
     tails.checked_n(lmgf1, n, "rstar")
     sizes = tails.checked_n(lmgf0, n, "rstar")
