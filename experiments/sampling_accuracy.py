@@ -6,10 +6,12 @@ python -m experiments.sampling_accuracy [--repeats 20] [--only gamma]
 from __future__ import annotations
 
 import argparse
+import functools
+import itertools
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +20,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 import ldpjax as ldp
+from experiments import hidden_ways
+from experiments.reliability_problems import PROBLEMS
 from ldpjax.models import IID, Bernoulli, Laplace, Normal, Simulator
 from ldpjax.results import Side
 
@@ -165,32 +169,66 @@ def measure(
     return ldp.Estimate.stack(found), exact
 
 
+def questions(repeats: int) -> Iterator[tuple[str, Callable[[int], Any]]]:
+    """Each question's name, and the function from a seed to its estimates and exact log tails."""
+    for name, case in cases().items():
+        for side in case.sides:
+            yield f"{name}, {side}", functools.partial(measure, case, side, PROBABILITIES, repeats)
+
+    def asked(problems: Sequence[hidden_ways.Problem], side: Side, seed: int) -> Any:
+        keys = jax.random.split(jax.random.key(seed), len(problems))
+        found = [
+            ldp.tilted_tail(key, *q[:2], [q[2]], side)
+            for key, q in zip(keys, problems, strict=True)
+        ]
+        return ldp.Estimate.stack(found), np.log([[q.p] for q in problems])
+
+    for name, problem in hidden_ways.problems().items():
+        yield name, functools.partial(asked, [problem] * repeats, "upper")
+    for level, relus in itertools.product((1e-6, 1e-12), (False, True)):
+        unions = [hidden_ways.union(seed, level, relus) for seed in range(50)]
+        yield (
+            f"50 random {'sums of ReLUs' if relus else 'unions'}",
+            functools.partial(asked, unions, "upper"),
+        )
+    for name, (size, margin, p) in PROBLEMS.items():
+        problem = hidden_ways.Problem(margin, Normal(0, 1, size), 0.0, p)
+        yield f"reliability: {name}", functools.partial(asked, [problem] * repeats, "lower")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=20)
     parser.add_argument("--only", nargs="*", default=[""], help="patterns for the cases' names")
     options = parser.parse_args()
-    print("| Case | Side | Exact | Answered | Covered | Mean error | RMS error | CPU s | Method |")
-    print("| --- " * 9 + "|")
-    totals = np.zeros(3, int)
-    for name, case in cases().items():
-        for side in case.sides if any(re.search(part, name) for part in options.only) else ():
-            start = time.process_time()
-            found, exact = measure(case, side, PROBABILITIES, options.repeats, int(totals[0]))
-            seconds = (time.process_time() - start) / options.repeats
-            covered = found.ok & (found.log_lower <= exact) & (exact <= found.log_upper)
-            errors = np.ma.masked_invalid(found.log_p - exact)
-            columns = [
-                [f"{p:.0e}" for p in np.exp(exact)],
-                found.ok.sum(axis=0),
-                covered.sum(axis=0),
-                [f"{e:+.2f}" for e in errors.mean(axis=0).filled(np.nan)],
-                [f"{e:.2f}" for e in np.sqrt((errors**2).mean(axis=0).filled(np.nan))],
-            ]
-            cells = " | ".join(" / ".join(map(str, column)) for column in columns)
-            print(f"| {name} | {side} | {cells} | {seconds:.1f} | {found.method} |", flush=True)
-            totals += covered.size, found.ok.sum(), covered.sum()
-    print(f"\nAsked {totals[0]}, answered {totals[1]}, covered {totals[2]}. Errors are in nats.")
+    print("| Case | Exact | Answered | Covered | Mean error | RMS error | CPU s | Method |")
+    print("| --- " * 8 + "|")
+    totals = np.zeros(5)
+    for seed, (name, ask) in enumerate(questions(options.repeats)):
+        if not any(re.search(part, name) for part in options.only):
+            continue
+        start = time.process_time()
+        found, exact = ask(seed)
+        seconds = (time.process_time() - start) / len(found.log_p)
+        covered = found.ok & (found.log_lower <= exact) & (exact <= found.log_upper)
+        outside = np.maximum(found.log_lower - exact, exact - found.log_upper) > math.log(1.3)
+        errors = np.ma.masked_invalid(found.log_p - exact)
+        columns = [
+            [f"{p:.0e}" for p in np.exp(np.atleast_2d(exact)[0])],
+            found.ok.sum(axis=0),
+            covered.sum(axis=0),
+            [f"{e:+.2f}" for e in errors.mean(axis=0).filled(np.nan)],
+            [f"{e:.2f}" for e in np.sqrt((errors**2).mean(axis=0).filled(np.nan))],
+        ]
+        cells = " | ".join(" / ".join(map(str, column)) for column in columns)
+        print(f"| {name} | {cells} | {seconds:.1f} | {found.method} |", flush=True)
+        bias = np.expm1(errors.filled(0)).sum()
+        totals += covered.size, found.ok.sum(), covered.sum(), outside.sum(), bias
+    print(
+        f"\nAsked {totals[0]:.0f}, answered {totals[1]:.0f}, covered {totals[2]:.0f}, "
+        f"{totals[3]:.0f} with the truth outside 1.3 times the interval or bound. "
+        f"Mean bias {totals[4] / totals[1]:+.2%}. Errors in the table are in nats."
+    )
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import numpy as np
 
 import ldpjax as ldp
 from experiments.benchmarks.timing import Row, main, seconds, timed
+from experiments.reliability_problems import PROBLEMS
 from ldpjax.models import IID, Normal
 
 N = 100
@@ -37,7 +38,9 @@ def pooled_network(x: jax.Array) -> jax.Array:
     return jnp.tanh(2 * pooled + jnp.roll(pooled, 1)) @ V
 
 
-def openturns(statistic: Callable[..., Any], threshold: float) -> dict[str, Callable[[int], float]]:
+def openturns(
+    statistic: Callable[..., Any], threshold: float, size: int = N
+) -> dict[str, Callable[[int], float]]:
     """Its two rare-event methods, from a seed to a probability, on the compiled statistic."""
     import openturns as ot
 
@@ -47,8 +50,8 @@ def openturns(statistic: Callable[..., Any], threshold: float) -> dict[str, Call
     def evaluate(sample: Any) -> np.ndarray:
         return np.asarray(batched(np.asarray(sample, np.float32)), np.float64)[:, None]
 
-    inputs = ot.RandomVector(ot.Normal(N))
-    output = ot.CompositeRandomVector(ot.PythonFunction(N, 1, func_sample=evaluate), inputs)
+    inputs = ot.RandomVector(ot.Normal(size))
+    output = ot.CompositeRandomVector(ot.PythonFunction(size, 1, func_sample=evaluate), inputs)
     event = ot.ThresholdEvent(output, ot.GreaterOrEqual(), threshold)
 
     def run(build: Callable[[], Any], blocks: int) -> Callable[[int], float]:
@@ -102,6 +105,32 @@ def rare_event(name: str, statistic: Callable[..., Any], quick: bool) -> Row:
         f"{text}; first call {cold:.1f} s",
         "OpenTURNS " + "; ".join(f"{method} {text}" for method, (_, text) in peers.items()),
         f"{min(peer for peer, _ in peers.values()) / cost:.1f}× the better",
+    )
+
+
+def reliability(quick: bool) -> Row:
+    """The ratio of times to equal error on each public problem, and their geometric mean."""
+    ratios, repeats = {}, 8 if quick else 20
+    for name, (size, margin, truth) in list(PROBLEMS.items())[:: 6 if quick else 1]:
+        model = Normal(0, 1, size)
+
+        def ours(seed: int, margin: Any = margin, model: Any = model) -> float:
+            return ldp.tilted_tail(jax.random.key(seed), margin, model, 0.0, "lower").p
+
+        peer = openturns(lambda z, margin=margin: -margin(z), 0.0, size)["SubsetSampling"]
+        ours(1000), peer(1000)
+        ratios[name] = (
+            time_to_tenth(peer, truth, repeats)[0] / time_to_tenth(ours, truth, repeats)[0]
+        )
+    worst = ", ".join(
+        f"{name} {ratios[name]:.2g}×" for name in sorted(ratios, key=ratios.__getitem__)[:3]
+    )
+    mean = math.exp(np.mean(np.log(list(ratios.values()))))
+    return Row(
+        f"Time to equal error on {len(ratios)} reliability problems",
+        f"least ahead on {worst}",
+        "OpenTURNS SubsetSampling",
+        f"{mean:.1f}× as a geometric mean",
     )
 
 
@@ -193,6 +222,7 @@ def run(quick: bool) -> Iterator[Row]:
     yield memory(quick)
     yield rare_event("mean of a tanh network", network_mean, quick)
     yield rare_event("two-layer network, not a sum", pooled_network, quick)
+    yield reliability(quick)
     yield from cnn(quick)
 
 

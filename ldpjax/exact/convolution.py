@@ -113,7 +113,9 @@ def _smeared(mass: Floats, positions: Floats, step: float, t: float, needed: Flo
     beyond = _beyond(positions, mass, t, needed[-1] - step) * math.exp(t * step)
     if t * step < 0.1 or beyond[0] <= 0:
         return np.interp(needed, edges, beyond)
-    return np.exp(np.interp(needed, edges, np.log(np.maximum(beyond, 1e-20 * beyond[0]))))
+    # Round-off is relative to the tilted mass, so it falls with the tilt as well.
+    noise = np.exp(-t * np.maximum(edges - needed[-1], 0)) * 1e-20 * beyond[0] + 1e-308
+    return np.exp(np.interp(needed, edges, np.log(np.maximum(beyond, noise))))
 
 
 def _from_low_frequencies(

@@ -42,7 +42,7 @@ def at_tilts(
         sizes = sizes.at[kind].multiply(jnp.where(index < warm_up, ratio**0.3, 1))
         return (state, new, sizes), (new.value, accepted)
 
-    start = state, first, jnp.ones((2, len(tilts)), tilts.dtype)
+    start: Any = state, first, jnp.ones((2, len(tilts)), tilts.dtype)
     (state, *_), (values, accepted) = jax.lax.scan(move, start, jnp.arange(warm_up + steps))
     values = values[warm_up:].T.reshape(len(tilts), _CHAINS, steps)
     return state, values, accepted[warm_up:].mean(axis=0)

@@ -67,6 +67,9 @@ class Found(NamedTuple):
     methods: jax.Array
     evaluations: jax.Array
 
+    def without_points(self) -> Found:
+        return self._replace(parts=tuple(part._replace(z=None) for part in self.parts))
+
 
 class _Weighed(NamedTuple):
     """Importance sampling's result, the states of its points' switches, and those still rare."""
@@ -213,7 +216,7 @@ def _by_ladders(
         known, nothing = total(own).log_p, nothing._replace(evaluations=drawn.evaluations)
     first = _before(layout, switches, np.inf)
     start = _Tour(
-        state, first, jnp.array(1), switches, known, nothing, healthy & False, np.zeros(3, bool)
+        state, first, jnp.array(1), switches, known, nothing, healthy & False, jnp.zeros(3, bool)
     )
     # Under vmap, a loop runs only if some lane needs it, where a branch would always run.
     tour = jax.lax.while_loop(
@@ -221,7 +224,8 @@ def _by_ladders(
         lambda tour: _next_ladder(target, goal, weighed, tour),
         start,
     )
-    climbed, parts, methods = tour.sum, (tour.sum.event,), tour.methods
+    climbed, methods = tour.sum, tour.methods
+    parts: tuple[Weighted, ...] = (climbed.event,)
     bound = jnp.where(needed | healthy, climbed.log_upper, 0)
     if weighed:
         parts += (own.where(~tour.switches.flipped(states)[:, None]),)

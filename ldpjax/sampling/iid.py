@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from ldpjax.exact.convolution import Floats, sum_tail
+from ldpjax.exact.convolution import Floats, sum_tail, tilt_to
 from ldpjax.exact.lattice import Lattice
 from ldpjax.exact.points import Points
 from ldpjax.sampling import noise, strata, ties
@@ -94,7 +94,7 @@ class Convolution:
             logits = np.broadcast_to(space.log_odds, space.copies + space.shape).ravel()
             z = special.log_ndtr(z) - special.log_ndtr(-z) > -logits
             if self.scalar:
-                z = np.arange(len(z))[:, None] % 2
+                z = np.arange(len(z), dtype=float)[:, None] % 2
                 log_weights, radii = (
                     -np.logaddexp(0, (1 - 2 * z[:, 0]) * float(logits[0])),
                     0 * radii,
@@ -123,7 +123,7 @@ class Convolution:
             snapped = self.lattice.offset + span * np.rint((scores - self.lattice.offset) / span)
             scores = np.where(np.abs(snapped - scores) <= self.lattice.error, snapped, scores)
         values, index = np.unique(scores, return_inverse=True)
-        mass = np.bincount(index, weights)
+        mass: Any = np.bincount(index, weights)
         # For vectors, the share that the few nodes with the highest scores carry is checked too.
         edge = radii > (radii.max() - 1 if radii.any() else 0) if self.scalar else False
         edge |= (scores > np.sort(scores)[-_MIN_POINTS]) & (not self.scalar)
@@ -148,6 +148,10 @@ class Convolution:
         found = sum_tail(values, mass, self.n, cut * self.n, self.lattice.span)
         if found is None or found.log_p == -math.inf:
             return math.nan if found is None else -math.inf
+        # Chernoff's bound shows where the convolution has run out of exponent.
+        tilted = tilt_to(values, mass, cut)
+        if found.log_p > self.n * (tilted.log_mgf - tilted.tilt * cut) + _GRID_ERROR:
+            return math.nan
         carried = mass * found.influence
         outer = carried @ rule.outermost / carried.sum()
         return found.log_p if outer < (1e-3 if self.scalar else 0.1) else math.nan

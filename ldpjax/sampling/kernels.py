@@ -169,6 +169,10 @@ def step(
     kernel = _flip if isinstance(target.space, Pixels) else _hamiltonian
     state, words = noise.bits(state, (len(particles.z), target.space.size + 4))
     move = jax.tree.map(lambda x: jnp.full_like(particles.value, x), move)
-    return state, *target.each(
-        lambda *x: kernel(evaluate, *x, (leaps, blockwise)), particles, move, words
+    new, accepted = target.each(
+        lambda p, move, words: kernel(evaluate, p, move, words, (leaps, blockwise)),
+        particles,
+        move,
+        words,
     )
+    return state, new, accepted

@@ -52,7 +52,10 @@ def _answer(found: Total, confidence: float, method: str) -> Verdict:
 
 
 class Sampler:
-    """Inside, every tail is an upper one: sign·T ≥ cut. The same question gets the same answer."""
+    """Inside, every tail is an upper one: sign·T ≥ cut. The same question gets the same answer.
+
+    With ``points`` its runs keep their points, so a mean of IID scores is sampled too.
+    """
 
     def __init__(
         self,
@@ -61,13 +64,14 @@ class Sampler:
         side: Side,
         rel_error: float,
         budget: float | None,
-        convolve: bool = True,
+        points: bool = False,
     ) -> None:
         self.state, self.sign = noise.state_of(key), checks.side(side)
         check_untraced(self.state, target)
         self.target = target = target.signed(self.sign)
-        self.goal, self.exact = goal_of(target, rel_error, budget), None
-        if target.is_mean and convolve:
+        self.goal, self.points = goal_of(target, rel_error, budget), points
+        self.exact: iid.Convolution | None = None
+        if target.is_mean and not points:
             one = target.one_observation()
             check_width(one)
             if one.width <= _SMALL_VECTORS or target.width > _SAMPLED_WIDTH:
@@ -119,7 +123,8 @@ class Sampler:
     def _run(self, cut: float) -> Found:
         with progress.shown(self.target) as target, np.errstate(over="ignore"):
             goal = self.goal._replace(cut=np.asarray(cut, target.dtype))
-            return jax.block_until_ready(estimate(target, self._plain, goal))
+            run = jax.block_until_ready(estimate(target, self._plain, goal))
+        return run if self.points else run.without_points()
 
     def _convolved(self, cut: float, confidence: float) -> Verdict | None:
         exact = self.exact
@@ -233,7 +238,7 @@ class Sampler:
         with progress.shown(self.target) as target:
             level = np.asarray(log_p, target.dtype)
             aim, run = jax.block_until_ready(inverse.locate(target, self._plain, self.goal, level))
-        self._located[:] = [(float(aim), run)]
+        self._located[:] = [(float(aim), run.without_points())]
         near, cut = map(float, inverse.around(run, level))
         if not math.isfinite(cut - near):
             return self.sign * float(aim) if math.isfinite(aim) else mean, std or 1.0

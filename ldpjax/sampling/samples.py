@@ -83,7 +83,7 @@ def tilted_samples(
     estimate, points, log_weights = None, list[Any](), list[Floats]()
     while sum(map(len, points)) <= count:
         own = jax.random.fold_in(one_key(key), len(points)) if points else key
-        sampler = Sampler(own, target, side, 0.1, None, convolve=False)
+        sampler = Sampler(own, target, side, 0.1, None, points=True)
         sampler.goal = sampler.goal._replace(effective=target.dtype.type(max(count, 400)))
         found = sampler.tail(level)
         estimate = estimate or found

@@ -198,7 +198,9 @@ def search(state: noise.State, target: Target, cut: jax.Array) -> tuple[noise.St
 
         def advance(loop: tuple[Any, _Start]) -> tuple[Any, _Start]:
             own = jnp.where(loop[0] == 0, sites, -1)
-            return loop[0] + 1, target.each(lambda *x: step(*x, reach), loop[1], own)
+            return loop[0] + 1, target.each(
+                lambda start, site: step(start, site, reach), loop[1], own
+            )
 
         taken, last = jax.lax.while_loop(
             lambda loop: (loop[0] < _STEPS) & ~loop[1].done.all(), advance, (0, first)
@@ -212,4 +214,4 @@ def search(state: noise.State, target: Target, cut: jax.Array) -> tuple[noise.St
     )
     rows = power_of_two_below(min(len(sites) / 2, 256))
     found = _distinct(points.reshape(-1, size), radii.ravel(), jnp.asarray(sure), rows)
-    return state, Ways(*found, steps * float(group * (1 if transparent else size + 1)))
+    return state, Ways._make([*found, steps * float(group * (1 if transparent else size + 1))])

@@ -15,6 +15,7 @@ where autodiff sees nothing, and the pathwise derivatives are withheld.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,12 +64,10 @@ def _is_discrete(data: Any, kept: jax.Array) -> jax.Array:
 
 def _gradient(fn: Any, tree: Any) -> Any:
     """The gradient in each inexact leaf, and zero in the others."""
-    leaves, structure = jax.tree.flatten(tree)
+    leaves, unflatten = jax.tree.leaves(tree), partial(jax.tree.unflatten, jax.tree.structure(tree))
     free = {i: x for i, x in enumerate(leaves) if jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact)}
-    found = jax.grad(
-        lambda own: fn(structure.unflatten(own.get(i, x) for i, x in enumerate(leaves)))
-    )(free)
-    return structure.unflatten(found.get(i, 0.0) for i in range(len(leaves)))
+    found = jax.grad(lambda own: fn(unflatten(own.get(i, x) for i, x in enumerate(leaves))))(free)
+    return unflatten(found.get(i, 0.0) for i in range(len(leaves)))
 
 
 def _filled(tree: Any, valid: Any, otherwise: Any) -> Any:

@@ -64,9 +64,9 @@ class _Rung(NamedTuple):
 
     law: Law
     sizes: jax.Array
-    moves: jax.Array
-    anchor: jax.Array
-    log_p: jax.Array
+    moves: Any
+    anchor: Any
+    log_p: Any
 
 
 class _Ladder(NamedTuple):
@@ -257,7 +257,12 @@ def _run(
         )
         most = jnp.where(ladder.method == _PATIENT_LEVELS, 0.25, 0.55)
         there = jnp.where(guided, rung.law.nearest == jnp.inf, (p.value >= goal.cut).all())
-        settings = pilot & (k > 0), (before, guided), most, jnp.where(there, 1, 16)
+        settings = (
+            pilot & (k > 0),
+            (before, guided),
+            most,
+            jnp.where(there, 1, jnp.where(guided, 64, 16)),
+        )
         state, p, sizes, moves, cost, memory = _moved(state, evaluate, p, rung, settings)
         memory = jnp.where(k > 0, memory, 0)
 

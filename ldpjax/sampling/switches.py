@@ -142,8 +142,8 @@ def _scan(equation: Any, inputs: Sequence[_Value], seen: Seen, binary: bool) -> 
     steps = jax.lax.scan(
         step, arrays[first:last], arrays[last:], params["length"], params["reverse"]
     )
-    for mine, theirs in zip(seen, steps[1], strict=True):
-        mine += theirs
+    for name, entries in steps[1]._asdict().items():
+        getattr(seen, name).extend(entries)
 
 
 def _run(closed: Any, inputs: Sequence[_Value], seen: Seen, binary: bool) -> list[_Value]:
@@ -182,4 +182,4 @@ def watch(fn: Any, x: Any, seen: Seen, binary: bool = False) -> Any:
     """``fn(x)``, with what its operations did added to ``seen``. ``binary`` is for pixels."""
     closed, shape = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(x)
     out = _run(closed, [_Value(leaf, True) for leaf in jax.tree.leaves(x)], seen, binary)
-    return jax.tree.structure(shape).unflatten([value.array for value in out])
+    return jax.tree.unflatten(jax.tree.structure(shape), [value.array for value in out])

@@ -90,7 +90,7 @@ class Target(Pytree):
         """The draws that hold about that many values, as a power of two."""
         return min(max(power_of_two_below(values / self.width), least), most)
 
-    def _signed(self, value: jax.Array) -> jax.Array:
+    def _signed(self, value: Any) -> jax.Array:
         return self.sign * value.reshape(()).astype(self.dtype)
 
     def __call__(self, z: jax.Array) -> jax.Array:
