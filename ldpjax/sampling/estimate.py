@@ -6,7 +6,8 @@
 
 The space is divided between the methods, so that each point is counted once. Strata take the points
 that flip a rare switch. Importance sampling takes the rest if it is healthy, and otherwise the
-region where its weights are bounded, which holds every way that the search found.
+region where its weights are bounded, which holds every way that the search found. If there is just
+one, the ladder starts from it and takes everything.
 
 Each stage is one compiled program. Outside a trace, a stage that is not needed is never compiled.
 """
@@ -26,7 +27,7 @@ from ldpjax.sampling.importance import Importance, sample_ways
 from ldpjax.sampling.search import can_search, search
 from ldpjax.sampling.strata import Rare, Stratum
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, tail, total
+from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, tail, total
 from ldpjax.theory.lmgf import is_traced
 
 METHODS = ("importance sampling", "tilting", "splitting")
@@ -175,7 +176,8 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
         kinked = base & (switches.rare & ~layout.hard).any()
         switches, event = jax.lax.cond(kinked, without_rare_kinks, lambda: (switches, event))
     if weighed:
-        event = event.where(~(base & weighed.importance.covers(event.z)))
+        drawn = weighed.importance
+        event = event.where(~(base & drawn.covers(event.z)) | drawn.design.any())
 
     # T can be flat within a stratum. The base is believed to be only if flips explain the events.
     stratified = tour.stratified | (~base & (log_p > -jnp.inf))
@@ -212,7 +214,8 @@ def _by_ladders(
     if weighed:
         drawn, states, switches = weighed
         healthy = drawn.healthy
-        own = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
+        bounded = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
+        own = bounded.where(healthy | ~drawn.design.any())
         known, nothing = total(own).log_p, nothing._replace(evaluations=drawn.evaluations)
     first = _before(layout, switches, np.inf)
     start = _Tour(
@@ -235,13 +238,19 @@ def _by_ladders(
     found, status = _verdict(plain.values, parts, goal.cut, status)
     if weighed:
         methods = methods.at[0].set(total(parts[1]).log_p > found.log_p + jnp.log(goal.error))
-        # By Markov's inequality, an unbiased estimate is seldom a hundred times too high.
-        missed = total(drawn.sample).log_p > found.log_p + jnp.log(100)
+        # The total must hold the bounded part. And by Markov's inequality, an unbiased estimate
+        # is seldom a hundred times too high, however unhealthy.
+        least = total(bounded)
+        missed = least.log_p - 5 * least.error > found.log_p + 5 * finite(found.error)
+        missed |= total(drawn.sample).log_p > found.log_p + jnp.log(100)
         status = jnp.where(
-            (status == Status.NO_EVENTS) & (known > -jnp.inf), Status.NOT_MIXING, status
+            (status == Status.NO_EVENTS) & (least.log_p > -jnp.inf), Status.NOT_MIXING, status
         )
         status = jnp.where((status == Status.OK) & missed, Status.NOT_MIXING, status)
         bound = jnp.maximum(bound, jnp.where(missed, _log_upper(drawn.sample), bound))
+    # Each part reaches the error, or a share of it, and their sum comes within √2 of that.
+    short = (status == Status.OK) & (found.error > 2**0.5 * goal.error)
+    status = jnp.where(short, Status.BUDGET_EXHAUSTED, status)
     whole = ~tour.stratified & (weighed is None)
     return Found(parts, climbed.below, whole, found, bound, status, methods, climbed.evaluations)
 

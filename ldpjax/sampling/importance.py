@@ -142,16 +142,19 @@ def sample_ways(
             sample, mixture, healthy, log_bound, design, spent.astype(old.evaluations.dtype)
         )
 
-        planned = jnp.minimum(variance, _MAX_VARIANCE) * wanted
-        planned = jnp.where(hopeful, planned, jnp.minimum(planned, _MAX_VARIANCE / 4 / error**2))
+        # Unhealthy weights still answer where they are bounded, unless a ladder starts there.
+        part = total(sample.where(new.covers(sample.z)))
+        own = jnp.where(design.any(), 0, finite(part.error * jnp.exp(part.log_p - log_p)))
+        reached = jnp.where(hopeful, reached, own)
+        planned = reached**2 * draws * jnp.where(hopeful, wanted, (AIM * error) ** -2)
         # A small pilot seldom shows the heavy weights, so the first step is a short one.
         planned = jnp.clip(
             jnp.minimum(planned, budget - spent), 2 * draws, jnp.where(rounds, 2.0**30, 4 * draws)
         )
-        over = (healthy & (reached <= error) & (draws >= AIM**2 * goal.effective * variance)) | (
-            ~hopeful | (spent > budget)
-        ) & (rounds > 0)
-        over |= log_p == -jnp.inf
+        enough = (reached <= error) & (
+            ~hopeful | (healthy & (draws >= AIM**2 * goal.effective * variance))
+        )
+        over = (enough | (spent > budget)) & (rounds > 0) | (log_p == -jnp.inf)
         batches = jnp.where(over, 0, jnp.ceil(planned / slots)).astype(int)
         return rounds + 1, state, Mixture(centers, _shares(ways, seen)), batches, new
 

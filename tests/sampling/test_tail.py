@@ -59,11 +59,11 @@ def test_exact_tails_from_1e_3_to_1e_30(name):
 
 @pytest.mark.parametrize("name", ["importance sampling", "tilting"])
 def test_plain_intervals_cover_and_the_estimate_is_unbiased(name):
-    case, repeats = CASES["quadratic form"], 400
-    question, exact = (two_ways(), MODEL, 6.0), LOG_Q(6)
+    *question, p = HIDDEN["union"]
+    exact, repeats = math.log(p), 400
     if name == "tilting":
-        threshold, exact = case.exact("lower", 1e-4)
-        question = case.statistic, case.model, threshold, "lower", 0.2
+        question = lambda x: jnp.exp(x.sum() / 8), Bernoulli(np.full(32, 0.1)), math.exp(11.5 / 8)
+        exact = stats.binom.logsf(11, 32, 0.1)
     found = [ldp.tilted_tail(jax.random.key(i), *question) for i in range(repeats)]
     found = ldp.Estimate.stack(found)
     assert name in found.method
