@@ -71,6 +71,12 @@ def problems() -> dict[str, Problem]:
         ),
         "changing topology, 2": Problem(changing_topology, Normal(0, 1, 2), 0, 1.13e-5),
         "changing topology, 100": Problem(changing_topology, Normal(0, 1, 100), 0, 1.13e-5),
+        "common gate": Problem(
+            lambda z: jnp.where(z[1] > 2, 2 * z[2], z[0]), fifty, 6, Q(2) * Q(3) + Q(6)
+        ),
+        "AND as a minimum": Problem(
+            lambda z: jnp.maximum(z[0] - 6, 10 * (z[1:4].min() - 2)), fifty, 0, Q(2) ** 3 + Q(6)
+        ),
         "maximum of 1,000": Problem(jnp.max, Normal(0, 1, 1000), 7, 1000 * Q(7)),
         "window": Problem(
             lambda z: jnp.where(jnp.abs(z[1]) < 1e-6, 10.0, z[0]),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ldpjax.devices import full_precision
 from ldpjax.sampling import kernels, noise
-from ldpjax.sampling.ladder import Law
+from ldpjax.sampling.laws import Law
 from ldpjax.sampling.target import Target
 
 _CHAINS = 16

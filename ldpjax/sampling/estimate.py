@@ -27,7 +27,7 @@ from ldpjax.sampling.importance import Importance, sample_ways
 from ldpjax.sampling.search import can_search, search
 from ldpjax.sampling.strata import Rare, Stratum
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, tail, total
+from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, total
 from ldpjax.theory.lmgf import is_traced
 
 METHODS = ("importance sampling", "tilting", "splitting")
@@ -73,10 +73,9 @@ class Found(NamedTuple):
 
 
 class _Weighed(NamedTuple):
-    """Importance sampling's result, the states of its points' switches, and those still rare."""
+    """Importance sampling's result, and the switches that are still rare."""
 
     importance: Importance
-    states: jax.Array
     switches: Rare
 
 
@@ -93,7 +92,10 @@ def _verdict(
 ) -> tuple[Total, Any]:
     """The sum of the parts, and its status once the plain draws have been heard."""
     found = total(*parts)
-    infinite = tail(parts, jnp.inf).log_p > found.log_p + jnp.log(_MAX_INFINITE)
+    shares = (
+        jnp.exp(x.where(x.value == jnp.inf).log_weight - found.log_p) / len(x.value) for x in parts
+    )
+    infinite = sum(share.sum() for share in shares) > _MAX_INFINITE
     undefined = jnp.isnan(plain).any() | (infinite & (plain.max() < jnp.inf))
     # The root of a count has a standard deviation of at most 1/2.
     least = jnp.maximum(jnp.sqrt(jnp.sum(plain >= cut)) - 2.5, 0) ** 2 / len(plain)
@@ -113,22 +115,22 @@ def by_importance(target: Target, plain: Survey, goal: Goal) -> tuple[Found, _We
     """Also returns what ladders would need, the generator's state, and whether they are needed."""
     state, ways = search(plain.state, target, goal.cut)
     state, drawn = sample_ways(state, target, ways, goal)
-    sample, switches = drawn.sample, plain.switches
-    states = strata.observe(target, sample.z[:, 0])[1].state
-    switches = strata.still_rare(target, switches, states, sample.log_weight[:, 0] > -jnp.inf)
+    sample, switches, hard = drawn.sample, plain.switches, strata.layout_of(target).hard
     spent = (total(sample).error > goal.error) & (drawn.evaluations > goal.budget)
     status = jnp.where(spent, Status.BUDGET_EXHAUSTED, Status.OK)
     found, status = _verdict(plain.values, (sample,), goal.cut, status)
     healthy = drawn.healthy & (status != Status.NOT_MIXING) & (spent | (found.error <= goal.error))
-    # The search has pushed every kink. Only a jump can hide a way from a healthy sample.
-    hard = switches.rare & strata.layout_of(target).hard
-    switches = jax.tree.map(
-        lambda a, b: jnp.where(healthy, a, b), switches._replace(rare=hard), plain.switches
-    )
-    needed = (~healthy | hard.any()) & ~jnp.isnan(plain.values).any()
+    needed = ~healthy
+    if hard.any():
+        # The search has pushed every kink. Only a jump can hide a way from a healthy sample.
+        states = strata.observe(target, sample.z[:, 0])[1].state
+        rare = strata.still_rare(target, switches, states, sample.log_weight[:, 0] > -jnp.inf).rare
+        switches = switches._replace(rare=jnp.where(healthy, rare & hard, switches.rare))
+        needed |= switches.rare.any()
+    needed &= ~jnp.isnan(plain.values).any()
     bound, methods = jnp.where(healthy, _log_upper(sample), 0), jnp.arange(3) == 0
     alone = Found((sample,), None, False, found, bound, status, methods, drawn.evaluations)
-    return alone, _Weighed(drawn._replace(healthy=healthy), states, switches), state, needed
+    return alone, _Weighed(drawn._replace(healthy=healthy), switches), state, needed
 
 
 class _Tour(NamedTuple):
@@ -161,7 +163,9 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
     counted = switches.rare & (layout.operation == tour.operation)
     barred = switches.rare & (layout.operation > tour.operation)
     flips = jnp.where(base, -1, tour.flips)
-    stratum = Stratum(switches, counted, barred, flips, flips == _MAX_FLIPS)
+    # Past a kink gradients lead on, so its first stratum holds all its flips.
+    last = (tour.operation <= layout.base) | (flips >= jnp.minimum(counted.sum(), _MAX_FLIPS))
+    stratum = Stratum(switches, counted, barred, flips, last)
     left = goal._replace(budget=goal.budget - tour.sum.evaluations, log_known=tour.log_known)
     design = weighed.importance.design * (base & ~barred.any()) if weighed else None
     state, new = smc.climb(tour.state, target, stratum, design, left)
@@ -212,7 +216,7 @@ def _by_ladders(
     layout, nothing = strata.layout_of(target), smc.unclimbed(target)
     switches, known, healthy = plain.switches, nothing.log_upper, jnp.array(False)
     if weighed:
-        drawn, states, switches = weighed
+        drawn, switches = weighed
         healthy = drawn.healthy
         bounded = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
         own = bounded.where(healthy | ~drawn.design.any())
@@ -231,6 +235,7 @@ def _by_ladders(
     parts: tuple[Weighted, ...] = (climbed.event,)
     bound = jnp.where(needed | healthy, climbed.log_upper, 0)
     if weighed:
+        states = strata.observe(target, own.z[:, 0])[1].state
         parts += (own.where(~tour.switches.flipped(states)[:, None]),)
         bound = jnp.logaddexp(bound, _log_upper(parts[1]))
     explained = (climbed.status == Status.NO_EVENTS) & tour.stratified

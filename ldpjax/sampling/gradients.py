@@ -24,7 +24,7 @@ from ldpjax.sampling.sampler import goal_of
 from ldpjax.sampling.slopes import Parameters, slopes
 from ldpjax.sampling.spaces import Density
 from ldpjax.sampling.target import Statistic, Target, check_width
-from ldpjax.sampling.weighted import Goal
+from ldpjax.sampling.weighted import Goal, finite
 from ldpjax.theory.lmgf import is_traced
 
 _EFFECTIVE = 4000
@@ -82,8 +82,11 @@ def _at_level(found: Any, values: jax.Array, log_alpha: jax.Array) -> tuple[jax.
     value, log_p = at(log_alpha)[0], found.total.log_p
     near = (log_p < log_alpha + inverse.WINDOW) | (value <= at(jnp.inf)[0])
     known = (found.status == Status.OK) & (log_p >= log_alpha) & near
-    slack = value - ties.cuts_of(value, values, 1, values.dtype)
-    return value, jnp.where(known, value + 3 * slack + jnp.finfo(values.dtype).tiny, jnp.nan)
+    slack = value - ties.cuts_of(value, values, 1, values.dtype) + jnp.finfo(values.dtype).tiny
+    # Halfway to the next value, so that no rounding under H1 can move it across either.
+    seen = jnp.concatenate([part.value.ravel() for part in found.parts])
+    gap = finite(seen.min(initial=jnp.inf, where=seen > value + slack) - value)
+    return value, jnp.where(known, value + jnp.maximum(3 * slack, gap / 2), jnp.nan)
 
 
 @_differentiable

@@ -16,7 +16,7 @@ import numpy as np
 from ldpjax.devices import full_precision
 from ldpjax.results import Status
 from ldpjax.sampling.estimate import Found, Survey, estimate
-from ldpjax.sampling.ladder import Spread
+from ldpjax.sampling.laws import Spread
 from ldpjax.sampling.search import can_search
 from ldpjax.sampling.target import Target
 from ldpjax.sampling.weighted import Goal, Weighted, pooled

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 
 from ldpjax.models.variates import bulk_normal
 from ldpjax.sampling import noise
-from ldpjax.sampling.ladder import Law, Particles
+from ldpjax.sampling.laws import Law, Particles
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.strata import Stratum
 from ldpjax.sampling.target import Target, has_slope, nan_as_event
@@ -168,11 +168,12 @@ def step(
     target = evaluate.target
     kernel = _flip if isinstance(target.space, Pixels) else _hamiltonian
     state, words = noise.bits(state, (len(particles.z), target.space.size + 4))
-    move = jax.tree.map(lambda x: jnp.full_like(particles.value, x), move)
-    new, accepted = target.each(
-        lambda p, move, words: kernel(evaluate, p, move, words, (leaps, blockwise)),
-        particles,
-        move,
-        words,
-    )
+    # What all particles share stays a scalar.
+    own = jax.tree.map(lambda x: x if jnp.ndim(x) else None, move)
+
+    def one(p: Particles, words: jax.Array, own: Move) -> tuple[Particles, jax.Array]:
+        given = jax.tree.map(lambda x, mine: x if mine is None else mine, move, own)
+        return kernel(evaluate, p, given, words, (leaps, blockwise))
+
+    new, accepted = target.each(one, particles, words, own)
     return state, new, accepted

@@ -241,7 +241,8 @@ class Sampler:
         self._located[:] = [(float(aim), run.without_points())]
         near, cut = map(float, inverse.around(run, level))
         if not math.isfinite(cut - near):
-            return self.sign * float(aim) if math.isfinite(aim) else mean, std or 1.0
+            start = self.sign * float(aim) if math.isfinite(aim) else mean
+            return start if math.isfinite(start) else 0.0, std if std > 0 else 1.0
         return self.sign * cut, 2 * (cut - near) * deviate or std or abs(cut) or 1.0
 
 

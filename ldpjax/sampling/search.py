@@ -6,7 +6,10 @@ the nearest point at which the tangent plane of T reaches the threshold. The poi
 are called design points.
 
 Some starts are random, at many radii. Each of the others pushes the input of one nonlinear
-operation of the statistic far out, which finds a branch that no gradient leads to.
+operation of the statistic far out, which finds a branch that no gradient leads to. A tangent plane
+knows nothing of a gate or an AND, and would lead out of it again. So a pushed start first keeps
+half its push until it is in the event, and then comes in along its ray. That point is a way as
+well.
 """
 
 from __future__ import annotations
@@ -27,6 +30,8 @@ from ldpjax.sampling.target import Target, has_slope, nan_as_event
 from ldpjax.sampling.weighted import finite
 
 _STEPS = 32
+_PUSHES, _HELD = 8, 8
+"""The steps of a pushed start before it is set free. Eight pushes raise a minimum of eight."""
 _TOLERANCE = 0.05
 """In standard deviations of the noise. Importance sampling needs design points no better."""
 _MAX_DIFFERENCES = 256
@@ -54,13 +59,18 @@ class Ways(NamedTuple):
 
 
 class _Start(NamedTuple):
-    """A point on its way, its last step in two parts, and its nearest visit to the event."""
+    """A point, its last step in two parts, its summed pushes, and its nearest visits to the event.
+
+    The first visit is that of a pushed start before it is set free, and the second that of any
+    after.
+    """
 
     z: jax.Array
     gap: jax.Array
     across: jax.Array
     trust: jax.Array
     damping: jax.Array
+    push: jax.Array
     best: jax.Array
     radius: jax.Array
     done: jax.Array
@@ -96,7 +106,7 @@ def _sites(seen: Seen, most: int) -> tuple[Any, Any]:
     Operations share the starts evenly. Smooth ones take fewer, as gradients see part of the way.
     """
     sizes = np.array([2 * x.size for x in seen.sharp + seen.smooth], int)
-    wanted = np.where(np.arange(len(sizes)) < len(seen.sharp), sizes, np.minimum(sizes, most // 8))
+    wanted = np.where(np.arange(len(sizes)) < len(seen.sharp), sizes, np.minimum(sizes, most // 4))
     shares = [s for s in range(1, most + 1) if np.minimum(wanted, s).sum() <= most]
     counts = np.minimum(wanted, max(shares, default=1))
     rng, offsets = np.random.default_rng(0), np.cumsum(sizes) - sizes
@@ -110,7 +120,7 @@ def _norm(x: jax.Array) -> jax.Array:
     return jnp.sqrt(x @ x)
 
 
-def _advance(start: _Start, value: jax.Array, gradient: jax.Array, cut: jax.Array) -> _Start:
+def _advance(start: _Start, value: jax.Array, gradient: jax.Array, cut: Any, held: Any) -> _Start:
     """One step. Its two parts, along the gradient and across it, shrink when they reverse."""
     z, inside, slope = start.z, value >= cut, _norm(gradient)
     flat = ~(slope > 0) | ~jnp.isfinite(slope) | jnp.isinf(value)
@@ -121,20 +131,13 @@ def _advance(start: _Start, value: jax.Array, gradient: jax.Array, cut: jax.Arra
     crossed = (gap > 0) != (start.gap > 0)
     trust = jnp.minimum(start.trust * jnp.where(crossed, 0.5, 1.25), 16)
     along = normal @ z
-    across = z - along * normal
+    across = z - held - (along - normal @ held) * normal
     damping = jnp.minimum(start.damping * jnp.where(across @ start.across < 0, 0.5, 1.25), 1)
     move = jnp.maximum(jnp.clip(gap + _TOLERANCE / 2, -trust, trust), -along)
-    better = inside & (_norm(z) < start.radius)
     settled = inside & (jnp.abs(move) < _TOLERANCE) & (damping * _norm(across) < 4 * _TOLERANCE)
-    return _Start(
-        z + move * normal - damping * across,
-        gap,
-        across,
-        trust,
-        damping,
-        jnp.where(better, z, start.best),
-        jnp.where(better, _norm(z), start.radius),
-        start.done | settled,
+    z = z + move * normal - damping * across
+    return start._replace(
+        z=z, gap=gap, across=across, trust=trust, damping=damping, done=start.done | settled
     )
 
 
@@ -163,55 +166,69 @@ def search(state: noise.State, target: Target, cut: jax.Array) -> tuple[noise.St
     size, dtype, transparent = target.space.size, target.space.dtype, _is_transparent(target)
     group = target.rows(2**18, 8, 64)
     sites, sure = _sites(
-        _seen(target) if transparent else Seen.nothing(), target.rows(2**22, 8, 1024)
+        _seen(target) if transparent else Seen.nothing(), target.rows(2**21, 8, 2048)
     )
+    # With one sharp input at most, there is no gate or AND to keep.
+    sharp = len(_seen(target).sharp) + len(_seen(target).hard) > 1
+    ends = (_PUSHES, _PUSHES + _HELD) if sharp else (1, 1)
     random = (2 if transparent else 1) * group
     padding = random, -len(sites) % group
     sites, sure = np.pad(sites, padding, constant_values=-1), np.pad(sure, padding)
     scales = np.where(sites < 0, np.resize(np.geomspace(0.25, 6, group), len(sites)), 0.25)
 
-    def pushed(z: jax.Array, site: jax.Array) -> jax.Array:
-        """T, or for a site that is not −1, that input of the program."""
+    def pushed(z: jax.Array, site: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """That input of the program, or T for the site −1; and T."""
         value, seen = target.watched(z)
         inputs = jnp.concatenate([value[None], *(x.ravel() for x in seen.sharp + seen.smooth)])
-        return inputs[site // 2 + 1] * jnp.where((site >= 0) & (site % 2 == 1), -1, 1)
+        return inputs[site // 2 + 1] * jnp.where((site >= 0) & (site % 2 == 1), -1, 1), value
 
     def differenced(z: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
         values = jax.vmap(target)(z + _TOLERANCE * jnp.eye(size + 1, size, dtype=dtype))
-        return values[-1], ((values[:-1] - values[-1]) / _TOLERANCE).astype(dtype)
+        return ((values[:-1] - values[-1]) / _TOLERANCE).astype(dtype), values[-1]
 
-    def step(start: _Start, site: jax.Array, reach: jax.Array) -> _Start:
-        value, gradient = (jax.value_and_grad(pushed) if transparent else differenced)(
-            start.z, site
+    def step(start: _Start, site: jax.Array, taken: jax.Array, reach: jax.Array) -> _Start:
+        pushing, free = (site >= 0) & (taken < ends[0]), (site < 0) | (taken >= ends[1])
+        sloped = jax.grad(pushed, has_aux=True) if transparent else differenced
+        gradient, value = sloped(start.z, jnp.where(pushing, site, -1))
+        value = nan_as_event(value)
+        better = (value >= cut) & (_norm(start.z) < start.radius) & (jnp.arange(2) == free)
+        radius = jnp.where(better, _norm(start.z), start.radius)
+        start = start._replace(best=jnp.where(better[:, None], start.z, start.best), radius=radius)
+
+        # Summed gradients raise a minimum as well as a linear input: the Frank-Wolfe method.
+        push = start.push + finite(gradient / _norm(gradient))
+        far = start._replace(z=finite(reach * push / _norm(push)), push=push)
+        ray = ~free & (radius[0] < jnp.inf)
+        held = jnp.where(free | ray, 0, finite(reach / 2 * start.push / _norm(start.push)))
+        near = _advance(start, value, jnp.where(ray, 0, gradient), cut, held)
+        near = near._replace(
+            done=near.done & free, trust=jnp.where(taken == ends[1], 4, near.trust)
         )
-        far = start._replace(z=finite(reach * gradient / _norm(gradient)))
-        near = _advance(start, nan_as_event(value).astype(target.dtype), gradient, cut)
-        return jax.tree.map(lambda a, b: jnp.where(site >= 0, a, b), far, near)
+        return jax.tree.map(lambda a, b: jnp.where(pushing, a, b), far, near)
 
     def descend(carry: tuple[Any, ...], given: tuple[Any, ...]) -> tuple[Any, Any]:
-        (state, nearest, steps), (sites, scales) = carry, given
-        state, words = noise.bits(state, (group, size))
-        z, ones = scales[:, None] * bulk_normal(words, dtype), jnp.ones(group, dtype)
-        first = _Start(z, ones, 0 * z, 4 * ones, ones, 0 * z, jnp.inf * ones, ones < 0)
+        (nearest, steps), (sites, z) = carry, given
+        ones, zeros = jnp.ones(group, dtype), jnp.zeros_like(z)
+        visits = jnp.zeros((group, 2, size), dtype), jnp.full((group, 2), jnp.inf, dtype)
+        first = _Start(z, -ones, zeros, 4 * ones, ones, zeros, *visits, ones < 0)
         # As far out as a way can lie and still matter. Before any is found, that of 1e-23.
         reach = jnp.sqrt(jnp.where(jnp.isinf(nearest), 100, nearest**2 + 2 * _NEGLIGIBLE))
 
         def advance(loop: tuple[Any, _Start]) -> tuple[Any, _Start]:
-            own = jnp.where(loop[0] == 0, sites, -1)
-            return loop[0] + 1, target.each(
-                lambda start, site: step(start, site, reach), loop[1], own
+            taken, starts = loop
+            return taken + 1, target.each(
+                lambda x, site: step(x, site, taken, reach), starts, sites
             )
 
         taken, last = jax.lax.while_loop(
             lambda loop: (loop[0] < _STEPS) & ~loop[1].done.all(), advance, (0, first)
         )
-        carry = state, jnp.minimum(nearest, last.radius.min()), steps + taken
-        return carry, (last.best, last.radius)
+        return (jnp.minimum(nearest, last.radius.min()), steps + taken), (last.best, last.radius)
 
-    given = sites.reshape(-1, group), scales.reshape(-1, group).astype(dtype)
-    (state, _, steps), (points, radii) = jax.lax.scan(
-        descend, (state, jnp.array(jnp.inf, dtype), 0), given
-    )
+    state, words = noise.bits(state, (len(sites), size))
+    z = scales[:, None].astype(dtype) * bulk_normal(words, dtype)
+    given = sites.reshape(-1, group), z.reshape(-1, group, size)
+    (_, steps), (points, radii) = jax.lax.scan(descend, (jnp.array(jnp.inf, dtype), 0), given)
     rows = power_of_two_below(min(len(sites) / 2, 256))
-    found = _distinct(points.reshape(-1, size), radii.ravel(), jnp.asarray(sure), rows)
+    found = _distinct(points.reshape(-1, size), radii.ravel(), jnp.repeat(sure, 2), rows)
     return state, Ways._make([*found, steps * float(group * (1 if transparent else size + 1))])

@@ -9,8 +9,9 @@ and a local linear kernel stands for the Dirac. A parameter of a density can ins
 the score function, ∂ log P/∂ω = E[∂ log f/∂ω | event], which needs no smooth T.
 
 Both forms give the derivative in the scale of the noise, and the second is far more precise. So
-their ratio corrects the kernel, as a control variate. If they disagree, T jumps on the boundary,
-where autodiff sees nothing, and the pathwise derivatives are withheld.
+their ratio corrects the kernel, as a control variate. If they disagree, or a small step
+across a comparison changes T by far more than its gradient says, T jumps. Autodiff sees none of
+that, so the pathwise derivatives are withheld.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ from ldpjax.sampling.weighted import Weighted, finite, pooled
 _WINDOW = 2.0
 """The kernel's width, in mean distances from the boundary. Its bias is then of second order."""
 _AGREEMENT = 0.1
+_NUDGE = 0.02
+"""A step of this size in the noise shows a jump that is 15 times as large."""
 
 
 class Parameters(NamedTuple):
@@ -85,14 +88,18 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
     z = jnp.where(kept[:, None], z, z[jnp.argmax(weights)])
     data = jax.vmap(target.space.decode)(z)
 
-    length, outward = jnp.ones_like(value), jnp.zeros_like(value)
+    length, outward, jumps = jnp.ones_like(value), jnp.zeros_like(value), jnp.zeros_like(value)
     if smooth and not pixels:
+        steps = _NUDGE * jax.random.normal(jax.random.key(0), z.shape, z.dtype)
+        switched = bool(jax.eval_shape(target.watched, target.point)[1].hard)
 
-        def shape(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-            gradient = finite(jax.grad(target)(z))
-            return jnp.linalg.norm(gradient), gradient @ z
+        def shape(z: jax.Array, step: jax.Array) -> tuple[jax.Array, ...]:
+            here, gradient = jax.value_and_grad(target)(z)
+            gradient = finite(gradient)
+            surprise = target(z + step) - here - gradient @ step if switched else 0 * here
+            return jnp.linalg.norm(gradient), gradient @ z, jnp.abs(surprise)
 
-        length, outward = target.each(shape, z)
+        length, outward, jumps = target.each(shape, z, steps)
     tied = ties.are_tied(plain) & (pixels or not smooth)
     kernel = _kernel(jnp.where(length > 0, (value - cut) / length, jnp.inf), weights)
     boundary = jnp.where(tied, 0, finite(kernel / length))
@@ -104,13 +111,14 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
             weights**2 @ (terms - exact) ** 2,
             ((boundary * outward - weights * pathwise) ** 2).sum(),
         )
-        continuous = jnp.abs(exact - pathwise) <= _AGREEMENT * jnp.abs(exact) + 5 * jnp.sqrt(
-            own + other
-        )
-        # The control variate holds only for the part of the kernel's error that all points share.
-        shared = jnp.minimum(other / pathwise**2, ((kernel / kernel.sum() - weights) ** 2).sum())
-        share = finite(shared / (other / pathwise**2 + own / exact**2))
-        boundary *= 1 + jnp.where(continuous, finite(share * (exact / pathwise - 1)), 0)
+        error = jnp.sqrt(own + other)
+        continuous = jnp.abs(exact - pathwise) <= _AGREEMENT * jnp.abs(exact) + 5 * error
+        continuous &= jnp.sum(kept & (jumps > 15 * _NUDGE * length)) < 3
+        # The control variate holds only for the part of the kernel's error that all points share,
+        # and says nothing of a T that ignores the scale of the noise.
+        shared = jnp.minimum(other, pathwise**2 * ((kernel / kernel.sum() - weights) ** 2).sum())
+        useful = continuous & (jnp.abs(pathwise) > 10 * error)
+        boundary *= 1 + jnp.where(useful, shared / (own + other) * (exact / pathwise - 1), 0)
 
     def moved(target: Target) -> jax.Array:
         one = jax.checkpoint(target.__call__) if z.size > 2**20 else target

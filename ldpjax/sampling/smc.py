@@ -10,15 +10,19 @@ plain interval. If tilts fail, as where Z is infinite, the pilot starts again on
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ldpjax.results import Status
-from ldpjax.sampling import kernels, noise, progress
-from ldpjax.sampling.ladder import Law, Particles, Spread, next_level, next_tilt
-from ldpjax.sampling.strata import COMMON, Stratum
+from ldpjax.sampling import kernels, noise, pilot, progress
+from ldpjax.sampling.laws import Particles, Spread
+from ldpjax.sampling.pilot import REPEATS, Ladder, Rung
+from ldpjax.sampling.spaces import Pixels
+from ldpjax.sampling.strata import Stratum
 from ldpjax.sampling.target import Target, has_slope
 from ldpjax.sampling.weighted import AIM, MAX_ERROR, Goal, Weighted, finite, total
 
@@ -26,13 +30,10 @@ GROUPS = 16
 """Runs are pooled in this many groups, and their number is a multiple of it."""
 _TOGETHER = 4
 """The runs that move as one batch, which is also the pilot's population."""
-_MAX_RUNGS, _MAX_TILTS, _BANDS = 1100, 200, 32
-_REPEATS = 3
-"""Of the last rung, whose particles are the sample of the event."""
+_CYCLE = GROUPS // _TOGETHER
+_BANDS = 32
 _MAX_EVALUATIONS = 96
 """Of one particle at one rung."""
-_SHIFTED, _TILTS, _LEVELS, _PATIENT_LEVELS = range(4)
-"""The ladders, in the order in which they are tried."""
 
 
 class Climbed(NamedTuple):
@@ -59,155 +60,79 @@ class Climbed(NamedTuple):
     evaluations: jax.Array
 
 
-class _Rung(NamedTuple):
-    """A law, its moves of each kind, and the least value that its particles answer for."""
+class _Work(NamedTuple):
+    """The ladder so far, the samples, and which batch of how many is next. Batch −1 is a pilot."""
 
-    law: Law
-    sizes: jax.Array
-    moves: Any
-    anchor: Any
-    log_p: Any
-
-
-class _Ladder(NamedTuple):
-    """Rungs, of which ``last`` is the first with the final law; and what the pilot saw."""
-
-    rungs: _Rung
-    last: jax.Array
-    status: jax.Array
-    method: jax.Array
-    variance: jax.Array
-    cost: jax.Array
-
-    def __call__(self, k: Any) -> _Rung:
-        return jax.tree.map(lambda x: x[k], self.rungs)
+    state: noise.State
+    ladder: Ladder
+    event: Weighted
+    below: Weighted
+    batch: Any
+    batches: Any
+    spent: Any
+    status: Any
 
 
 def _particles_a_run(target: Target) -> int:
-    """Levels need more, since each one halves them."""
-    if has_slope(target, target.point):
-        return target.rows(2**16, 16, 256)
-    return target.rows(2**19, 16, 512)
+    """Levels need more, since each one halves them. Pixels are dear, and their flips mix well."""
+    if not has_slope(target, target.point):
+        return target.rows(2**19, 16, 512)
+    return target.rows(2**14 if isinstance(target.space, Pixels) else 2**16, 16, 256)
 
 
 def _moved(
-    state: noise.State, evaluate: kernels.Evaluator, particles: Particles, rung: _Rung, pilot: Any
-) -> tuple[Any, ...]:
-    """A rung's moves. The pilot tunes them, and goes on until T has forgotten its start."""
-    tilted, (tuning, spread, most, patience) = rung.law.tilt > 0, pilot
-    target = evaluate.target
-    walled = ~tilted | (rung.law.least > 0) | (rung.law.most < jnp.inf)
+    work: _Work, evaluate: kernels.Evaluator, p: Particles, rung: Rung, guided: Any, cut: Any
+) -> tuple[noise.State, Particles, Rung, Spread, Any, Any]:
+    """A rung's moves, their cost, and T's correlation across them.
+
+    The pilot tunes them, and goes on until T has forgotten its start.
+    """
+    law, target, tuning = rung.law, evaluate.target, work.batch < 0
+    tilted = law.tilt > 0
+    walled = ~tilted | (law.least > 0) | (law.most < jnp.inf)
+    spread = jax.lax.cond(
+        tuning,
+        lambda: Spread.of(jnp.sort(jnp.where(guided, p.nearest, p.value))),
+        lambda: Spread(p.value[0], p.value[0]),
+    )
+    # Equal values say nothing. Short of the goal, they get many moves in which to find another.
+    there = jnp.where(guided, law.nearest == jnp.inf, (p.value >= cut).all())
+    patience = jnp.where(there, 1, jnp.where(guided, 64, 16))
+    most = jnp.where(work.ladder.kind == pilot.PATIENT_LEVELS, 0.25, 0.55)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
     # stick. So they count most, both in tuning the moves and in judging them.
     def watched(p: Particles) -> jax.Array:
-        x = spread[0].standard(jnp.where(spread[1], p.nearest, p.value))
+        x = spread.standard(jnp.where(guided, p.nearest, p.value))
         return jnp.where(tilted, jnp.exp(x / 2), jnp.tanh(x / 2))
-
-    before = watched(particles)
 
     def unfinished(loop: tuple[Any, ...]) -> jax.Array:
         *_, moves, cost, memory = loop
-        wanted = (memory > most) | (moves < 1 + walled)
-        return jnp.where(tuning, wanted & (cost < _MAX_EVALUATIONS), moves < rung.moves)
+        wanted = ((memory > most) | (moves < 1 + walled)) & (cost < _MAX_EVALUATIONS)
+        return (moves < rung.moves) & ~tuning | (tuning & wanted & (rung.moves >= 0))
 
     def move(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         state, old, sizes, moves, cost, _ = loop
-        kind = moves % 2 * walled
-        leaps = kernels.leaps_for(target, sizes[kind], tilted & (kind == 0))
+        block = walled & (moves % 2 == 1)
+        size = jnp.where(block, sizes[1], sizes[0])
+        leaps = kernels.leaps_for(target, size, tilted & ~block)
         state, new, accepted = kernels.step(
-            state, evaluate, old, kernels.Move(rung.law, sizes[kind]), leaps, kind == 1
+            state, evaluate, old, kernels.Move(law, size), leaps, block
         )
-        accepted = jnp.average(accepted, weights=jnp.where(tilted, watched(old) ** 3, 1))
-        better = kernels.tuned(target, sizes[kind], accepted, tilted & (kind == 0))
-        sizes = jnp.where(tuning & (jnp.arange(2) == kind), better, sizes)
-        after = watched(new)
-        # Equal values say nothing, so they get a few moves in which to find a different one.
-        varied = (jnp.ptp(before) > 0) & (jnp.ptp(after) > 0)
-        memory = 1 - jnp.var(after - before) / (before.var() + after.var())
-        return (
-            state,
-            new,
-            sizes,
-            moves + 1,
-            cost + leaps,
-            jnp.where(varied, memory, moves < patience),
+        weights, after = jnp.where(tilted, watched(old) ** 3, 1), watched(new)
+        better = kernels.tuned(target, size, weights @ accepted / weights.sum(), tilted & ~block)
+        sizes = jnp.where(tuning & (jnp.arange(2) == block), better, sizes)
+        both = jnp.stack([before - before[0], after - after[0], after - before]).var(axis=1)
+        memory = jnp.where(
+            both[0] * both[1] > 0, 1 - both[2] / (both[0] + both[1]), moves < patience
         )
+        return state, new, sizes, moves + 1, cost + leaps, memory
 
-    zero = jnp.zeros((), jnp.int32)
-    start = state, particles, rung.sizes, zero, zero, jnp.ones((), before.dtype)
-    return jax.lax.while_loop(unfinished, move, start)
-
-
-def _extended(
-    ladder: _Ladder,
-    k: Any,
-    p: Particles,
-    seen: tuple[Any, Any, Spread],
-    stratum: Stratum,
-    goal: Goal,
-) -> _Ladder:
-    """The pilot's choice of rung k + 1, from the particles of rung k."""
-    rung, (log_z, memory, before) = ladder(k), seen
-    law, flips = rung.law, stratum.flips
-    # A stratum is entered first, by levels of the distance to one flip after another.
-    guided = law.least < flips
-    key = jnp.where(guided, jnp.where(p.flips > law.least, jnp.inf, p.nearest), p.value)
-    ordered = jnp.sort(jnp.where(law.allows(p), key, -jnp.inf))
-    spread, level = Spread.of(ordered), next_level(ordered, jnp.where(guided, jnp.inf, goal.cut))
-    entered = ordered[len(ordered) // 2] == jnp.inf
-    inward = law._replace(least=law.least + entered, nearest=jnp.where(entered, -jnp.inf, level))
-    arrived = ~guided & (law.shift == 0) & (jnp.mean(ordered >= goal.cut) >= 0.3)
-    fresh = ~guided & ~arrived & (k < ladder.last) & (law.tilt == 0) & (law.floor == -jnp.inf)
-    capped = (
-        fresh
-        & (flips >= 0)
-        & ~stratum.last
-        & (stratum.counted.sum() > flips)
-        & (jnp.mean(p.flips > flips) < COMMON)
-    )
-    law = law._replace(most=jnp.where(capped, flips, law.most).astype(law.most.dtype))
-    flat = True if p.gradient is None else fresh & ~p.gradient.any()
-    method = jnp.where(flat & (ladder.method == _TILTS) & ~guided, _LEVELS, ladder.method)
-    tilting = (method <= _TILTS) & ~guided
-    upward = law._replace(floor=level)
-    if p.gradient is not None:
-        tilt = next_tilt(law, p, spread, goal.cut)
-        upward = jax.tree.map(lambda a, b: jnp.where(tilting, a, b), tilt, upward)
-    chosen = jax.tree.map(lambda a, b: jnp.where(guided, a, b), inward, upward)
-
-    anchor = jnp.where(law.tilt > 0, ordered[int(0.4 * len(ordered))], law.floor)
-    anchor = jnp.clip(anchor, ladder(jnp.maximum(k - 1, 0)).anchor, goal.cut)
-    log_p = jax.nn.logsumexp(-law.log(p), where=law.allows(p) & (p.value >= anchor))
-    log_p += log_z - jnp.log(len(ordered))
-    # Under an infinite Z tilted particles drift as they move. Under a bent tilt they stall.
-    drift = (spread.center - before.center) / before.scale
-    drifted = (law.tilt > 0) & (jnp.abs(drift) > 0.5 + 8 / len(ordered) ** 0.5)
-    stalled = (law.bend > 0) & (k >= 8) & (ladder(k - 8).law.bend > 0)
-    stalled &= ladder(k - 8).log_p - log_p < 2
-    unsound = tilting & (flat | drifted | stalled | (k >= _MAX_TILTS) | (ordered[-1] == jnp.inf))
-    ended = (jnp.isnan(level) & ~(guided & entered)) | (
-        log_p < jnp.maximum(goal.depth, goal.log_negligible)
-    )
-    ended |= k >= _MAX_RUNGS - _REPEATS - 1
-    spent = ladder.cost * GROUPS * len(ordered) / _TOGETHER > goal.budget
-    status = jnp.select(
-        [unsound | (memory > 0.9), arrived, ended, spent],
-        [Status.NOT_MIXING, Status.OK, Status.NO_EVENTS, Status.BUDGET_EXHAUSTED],
-        -1,
-    )
-    open_ = k < ladder.last
-    last = jnp.where(open_ & (status >= 0), k, ladder.last)
-    chosen = jax.tree.map(lambda a, b: jnp.where(k < last, a, b), chosen, law)
-    own = rung._replace(law=law, anchor=jnp.where(open_, anchor, rung.anchor), log_p=log_p)
-    rungs = jax.tree.map(
-        lambda x, a, b: x.at[k].set(a).at[k + 1].set(b),
-        ladder.rungs,
-        own,
-        own._replace(law=chosen),
-    )
-    status = jnp.where(open_, status, ladder.status).astype(ladder.status.dtype)
-    return ladder._replace(rungs=rungs, last=last, status=status, method=method)
+    before, zero = watched(p), jnp.int32(0)
+    start = work.state, p, jnp.stack([rung.size, rung.block_size]), zero, zero, 0 * rung.size
+    state, p, sizes, moves, cost, memory = jax.lax.while_loop(unfinished, move, start)
+    rung = rung._replace(size=sizes[0], block_size=sizes[1], moves=moves)
+    return state, p, rung, spread, cost, memory
 
 
 def _resampled(words: jax.Array, log_gain: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -232,115 +157,107 @@ def _added(sample: Weighted, new: Weighted, luck: jax.Array, corner: tuple[Any, 
     return jax.tree.map(lambda x, y: jax.lax.dynamic_update_slice(x, y, at(x)), sample, merged)
 
 
-def _run(
-    state: noise.State,
-    evaluate: kernels.Evaluator,
-    stratum: Stratum,
-    goal: Goal,
-    ladder: _Ladder,
-    found: tuple[Weighted, Weighted],
-    batch: Any,
-    batches: Any,
-) -> tuple[noise.State, _Ladder, tuple[Weighted, Weighted]]:
-    """One batch of runs up the ladder, added to the samples. Batch −1 is the pilot."""
+def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal) -> _Work:
+    """One batch of runs up the ladder, added to the samples."""
     target, count = evaluate.target, _particles_a_run(evaluate.target)
-    pilot, shape = batch < 0, (_TOGETHER, count)
+    tuning, shape = work.batch < 0, (_TOGETHER, count)
+    cycle, group = jnp.maximum(work.batch, 0) // _CYCLE, work.batch % _CYCLE * _TOGETHER
+    each = goal._replace(budget=goal.budget / (GROUPS * count))
 
-    def climb(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        k, state, p, log_z, ladder, (event, below) = loop
-        rung = ladder(k)
+    def climb(loop: tuple[Any, Particles, jax.Array, _Work]) -> tuple[Any, ...]:
+        k, p, log_z, work = loop
+        ladder, rung = work.ladder, work.ladder(k)
         guided = rung.law.least < stratum.flips
-        before = jax.lax.cond(
-            pilot,
-            lambda: Spread.of(jnp.sort(jnp.where(guided, p.nearest, p.value))),
-            lambda: Spread(p.value[0], p.value[0]),
-        )
-        most = jnp.where(ladder.method == _PATIENT_LEVELS, 0.25, 0.55)
-        there = jnp.where(guided, rung.law.nearest == jnp.inf, (p.value >= goal.cut).all())
-        settings = (
-            pilot & (k > 0),
-            (before, guided),
-            most,
-            jnp.where(there, 1, jnp.where(guided, 64, 16)),
-        )
-        state, p, sizes, moves, cost, memory = _moved(state, evaluate, p, rung, settings)
-        memory = jnp.where(k > 0, memory, 0)
+        # The first rung's particles are independent draws, and need no moves.
+        rung = rung._replace(moves=jnp.where(k == 0, -1, rung.moves))
+        state, p, rung, before, cost, memory = _moved(work, evaluate, p, rung, guided, goal.cut)
 
-        def planned(ladder: _Ladder) -> _Ladder:
-            own = rung._replace(sizes=sizes, moves=moves)
-            rungs = jax.tree.map(lambda x, y: x.at[k].set(y), ladder.rungs, own)
-            ladder = ladder._replace(rungs=rungs, cost=ladder.cost + cost)
-            seen = jax.nn.logsumexp(log_z) - jnp.log(_TOGETHER), memory, before
-            return _extended(ladder, k, p, seen, stratum, goal)
+        def planned(ladder: Ladder) -> Ladder:
+            seen = pilot.Seen(jax.nn.logsumexp(log_z) - math.log(_TOGETHER), before, memory)
+            ladder = ladder._replace(cost=ladder.cost + cost)
+            return pilot.extended(ladder, k, rung, p, seen, stratum, each)
 
-        ladder = jax.lax.cond(pilot, planned, lambda ladder: ladder, ladder)
+        ladder = jax.lax.cond(tuning, planned, lambda ladder: ladder, ladder)
         rung, after, final = ladder(k), ladder(k + 1), k >= ladder.last
         state, words = noise.bits(state, (_TOGETHER, count + 2))
+        luck, log_g = noise.uniform(words[:, 2:], log_z.dtype), rung.law.log(p)
 
         # Each rung answers for the values from its anchor to the next one's.
-        inside = rung.law.allows(p) & (p.flips <= ladder(ladder.last).law.most) & (final | ~guided)
-        log_weight = jnp.where(inside, -rung.law.log(p), -jnp.inf).reshape(shape) + log_z[:, None]
-        new = Weighted(
-            p.value.reshape(shape), log_weight - jnp.log(jnp.where(final, _REPEATS, 1) * count)
+        inside = (log_g > -jnp.inf) & (p.flips <= ladder(ladder.last).law.most)
+        inside &= (p.value >= rung.anchor) & (final | (~guided & (p.value < after.anchor)))
+        log_weight = jnp.where(inside, -log_g, -jnp.inf) - jnp.log(
+            jnp.where(final, REPEATS, 1) * count
         )
-        new = new.where((new.value >= rung.anchor) & (final | (new.value < after.anchor)))
-        group, luck = (
-            batch % (GROUPS // _TOGETHER) * _TOGETHER,
-            noise.uniform(words[:, 2:], log_z.dtype),
-        )
+        new = Weighted(p.value.reshape(shape), log_weight.reshape(shape) + log_z[:, None])
         band = jnp.minimum(k, ladder.last) * _BANDS // jnp.maximum(ladder.last + 1, _BANDS)
-        below = _added(below, new.where(new.value < goal.cut), luck, (group, band * count))
+        below = _added(work.below, new.where(new.value < goal.cut), luck, (group, band * count))
         hits = new.where(new.value >= goal.cut)._replace(z=p.z.reshape(*shape, -1))
-        turn = jnp.maximum(k - ladder.last, 0) + _REPEATS * (
-            jnp.maximum(batch, 0) * _TOGETHER // GROUPS
-        )
-        slot = turn % (event.value.shape[1] // count) * count
-        event = _added(event, hits, luck, (group, slot))
+        slot = (jnp.maximum(k - ladder.last, 0) + REPEATS * cycle) * count
+        event = _added(work.event, hits, luck, (group, slot % work.event.value.shape[1]))
 
-        log_gain = jnp.where(rung.law.allows(p), after.law.log(p) - rung.law.log(p), -jnp.inf)
-        log_gain = jnp.where(jnp.isnan(log_gain), -jnp.inf, log_gain)
+        log_gain = jnp.where(jnp.isfinite(log_g), after.law.log(p) - log_g, -jnp.inf)
         # A rung adds the variance of its weights, times the chains' autocorrelation time.
         weights = finite(jax.nn.softmax(jnp.where(final, hits.log_weight.ravel(), log_gain)))
-        own = (weights @ weights * weights.size - 1) / jnp.where(final, _REPEATS**2, 1)
+        own = (weights @ weights * weights.size - 1) / jnp.where(final, REPEATS**2, 1) / count
         own *= (1 + memory) / (1 - jnp.clip(memory, 0, 0.9))
-        ladder = ladder._replace(variance=ladder.variance + pilot * jnp.maximum(own, 0) / count)
+        ladder = ladder._replace(variance=ladder.variance + jnp.where(tuning & (own > 0), own, 0))
         rows, log_mean = _resampled(words[:, :2], log_gain.reshape(shape))
-        progress.report(target, k, ladder.last, batch, batches)
-        p = jax.tree.map(lambda x: x[rows], p)
-        return k + 1, state, p, log_z + log_mean, ladder, (event, below)
+        progress.report(target, k, ladder.last, work.batch, work.batches)
+        work = work._replace(state=state, ladder=ladder, event=event, below=below)
+        return k + 1, jax.tree.map(lambda x: x[rows], p), log_z + log_mean, work
 
-    state, z = target.space.draw(state, _TOGETHER * count)
+    state, z = target.space.draw(work.state, _TOGETHER * count)
     log_z = jnp.zeros(_TOGETHER, target.dtype)
     if (design := evaluate.design) is not None:
-        design *= (ladder.method == _SHIFTED).astype(design.dtype)
+        design *= (work.ladder.kind == pilot.SHIFTED).astype(design.dtype)
         z, log_z = z + design, log_z - design @ design / 2
-    start = (
-        batch * 0,
-        state,
-        target.each(evaluate, z),
-        log_z,
-        ladder,
-        found,
-    )
-    _, state, _, _, ladder, found = jax.lax.while_loop(
-        lambda loop: loop[0] < loop[4].last + _REPEATS, climb, start
-    )
-    return state, ladder, found
+    event, below = work.event.where(work.batch > 0), work.below.where(work.batch > 0)
+    work = work._replace(state=state, event=event, below=below)
+    start: Any = jnp.int32(0), target.each(evaluate, z), log_z, work
+    return jax.lax.while_loop(lambda x: x[0] < x[3].ladder.last + REPEATS, climb, start)[3]
 
 
-def _is_negligible(ladder: _Ladder, stratum: Stratum, goal: Goal) -> jax.Array:
-    """Whether the pilot went too deep to matter, or found that a switch cannot flip."""
-    top = ladder(ladder.last)
-    empty = (top.log_p < goal.log_negligible) | (top.law.least < stratum.flips)
-    return (ladder.status == Status.NO_EVENTS) & empty
+def _planned(work: _Work, count: int, stratum: Stratum, goal: Goal) -> _Work:
+    """After a batch: the next batch, a larger set of them, a new pilot, or the final status."""
+    ladder, tuned, finished = work.ladder, work.batch < 0, work.batch + 1 == work.batches
+    cost = (ladder.cost + 1) * count * _TOGETHER
+    spent = work.spent + cost
+    log_p, error, _ = total(work.event)
+    log_p -= jnp.log(jnp.abs(work.batches) / _CYCLE)
+    eased = goal.error * jnp.maximum(1, jnp.exp(goal.log_known - log_p))
+    variance = jnp.where(tuned, ladder.variance, error**2 * work.batches * _TOGETHER)
+    arrived = ladder.status == Status.OK
+    short = finished & arrived & ~(error <= eased)
+    # Runs that spread far more than the pilot foresaw are at the mercy of rare particles.
+    scattered = short & ~(variance < 1 + 8 * ladder.variance)
+    failed = scattered | (tuned & (ladder.status == Status.NOT_MIXING))
+    again = failed & (ladder.kind < pilot.PATIENT_LEVELS) & (spent < goal.budget)
+
+    wanted = jnp.where(arrived, jnp.ceil(finite(variance / (AIM * eased) ** 2) / GROUPS), 1)
+    afforded = jnp.floor((goal.budget - spent) / cost / _CYCLE)
+    batches = (_CYCLE * jnp.clip(jnp.minimum(wanted, afforded), 1, 2**20)).astype(jnp.int32)
+    more = tuned | (short & ~scattered & (batches > work.batches))
+    over = (tuned & ladder.is_negligible(stratum, goal)) | (finished & ~again & ~more)
+    status = jnp.where(short, Status.BUDGET_EXHAUSTED, ladder.status)
+    fresh = Ladder.blank(ladder.kind + 1, ladder.table.dtype)
+    return work._replace(
+        ladder=jax.tree.map(lambda a, b: jnp.where(again, a, b), fresh, ladder),
+        batch=jnp.where(again, -1, jnp.where(more, 0, work.batch + 1)),
+        batches=jnp.where(again, -1, jnp.where(more, batches, work.batches)),
+        spent=spent,
+        status=jnp.where(over, jnp.where(scattered, Status.NOT_MIXING, status), -1).astype(
+            jnp.int32
+        ),
+    )
 
 
 def _log_upper(event: Weighted, below: Weighted) -> jax.Array:
     """The least upper limit of the tails from each band upward."""
     bands = jax.nn.logsumexp(below.log_weight.reshape(GROUPS, _BANDS, -1), axis=2)
     bands = jnp.column_stack([bands, jax.nn.logsumexp(event.log_weight, axis=1)])
-    tails = jax.lax.cumlogsumexp(bands, axis=1, reverse=True)
-    log_p, error, _ = jax.vmap(lambda x: total(Weighted(below.value, x[:, None])), 1)(tails)
+    tails = jax.nn.logsumexp(bands[:, None], axis=2, where=np.tri(_BANDS + 1, dtype=bool).T)
+    log_p = jax.nn.logsumexp(tails, axis=0) - math.log(GROUPS)
+    error = jnp.exp(tails - log_p).std(axis=0, ddof=1) / GROUPS**0.5 + 1 / below.value.size**0.5
     # Student's quantile for the best of 33 rungs, at the usual level.
     return jnp.min(log_p + 3.8 * error, initial=0, where=error < 2 * MAX_ERROR)
 
@@ -348,87 +265,35 @@ def _log_upper(event: Weighted, below: Weighted) -> jax.Array:
 def unclimbed(target: Target) -> Climbed:
     """The result before any work."""
     count, dtype = _particles_a_run(target), target.dtype
-    kept = min(max(2**23 // (GROUPS * count * target.width), 1), max(_REPEATS, 512 // count))
+    kept = min(max(2**23 // (GROUPS * count * target.width), 1), max(REPEATS, 512 // count))
     event = Weighted.empty((GROUPS, count * kept), dtype, target.point)
-    below, no = Weighted.empty((GROUPS, count * _BANDS), dtype), jnp.array(False)
-    return Climbed(
-        event, below, jnp.array(-jnp.inf, dtype), jnp.int32(0), no, no, no, jnp.float32(0)
-    )
+    below, zero = Weighted.empty((GROUPS, count * _BANDS), dtype), jnp.zeros((), dtype)
+    return Climbed(event, below, zero - jnp.inf, jnp.int32(0), zero > 0, zero > 0, zero > 0, zero)
 
 
 def climb(
     state: noise.State, target: Target, stratum: Stratum, design: Any, goal: Goal
 ) -> tuple[noise.State, Climbed]:
-    """P(T ≥ cut) within a stratum: a pilot, then batches of runs, then more or a new ladder.
-
-    ``design`` is the point to start from; zeros or None for the bulk.
-    """
+    """P(T ≥ cut) within a stratum. ``design`` is where to start; 0 or None for the bulk."""
     design = design if has_slope(target, target.point) else None
-    evaluate = kernels.Evaluator(target, stratum, design)
-    dtype, count, nothing = target.dtype, _particles_a_run(target), unclimbed(target)
-    first = _Rung(Law(), jnp.ones(2), 0, -jnp.inf, 0.0)
-    rungs = jax.tree.map(lambda x: jnp.full((_MAX_RUNGS, *jnp.shape(x)), x, dtype), first)
-    rungs = rungs._replace(moves=rungs.moves.astype(jnp.int32))
-    zero = jnp.zeros((), jnp.int32)
-
-    def blank(method: jax.Array) -> _Ladder:
-        law = rungs.law._replace(shift=rungs.law.shift.at[0].set(method == _SHIFTED))
-        return _Ladder(
-            rungs._replace(law=law), zero + _MAX_RUNGS, zero, method, *jnp.zeros(2, dtype)
-        )
-
-    cycle = GROUPS // _TOGETHER
-
-    def work(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        state, ladder, found, batch, batches, spent, _ = loop
-        found = tuple(part.where(batch > 0) for part in found)
-        state, ladder, found = _run(state, evaluate, stratum, goal, ladder, found, batch, batches)
-        cost = (ladder.cost + 1) * count * _TOGETHER
-        spent += cost.astype(spent.dtype)
-
-        log_p, error, _ = total(found[0].scaled(-jnp.log(jnp.maximum(batches / cycle, 1))))
-        piloted, finished = batch < 0, batch + 1 == batches
-        log_p += piloted * jnp.log(cycle)
-        eased = goal.error * jnp.maximum(1, jnp.exp(goal.log_known - log_p))
-        # Runs that spread far more than the pilot foresaw are at the mercy of rare particles.
-        variance = jnp.where(piloted, ladder.variance, error**2 * batches * _TOGETHER)
-        arrived = ladder.status == Status.OK
-        short = finished & arrived & ~(error <= eased)
-        scattered = short & ~(variance < 1 + 8 * ladder.variance)
-        failed = scattered | (piloted & (ladder.status == Status.NOT_MIXING))
-        again = failed & (ladder.method < _PATIENT_LEVELS) & (spent < goal.budget)
-        wanted = jnp.where(arrived, jnp.ceil(finite(variance / (AIM * eased) ** 2) / GROUPS), 1)
-        afforded = jnp.floor((goal.budget - spent) / cost / cycle)
-        planned = (cycle * jnp.clip(jnp.minimum(wanted, afforded), 1, 2**20)).astype(jnp.int32)
-        more = piloted | (short & ~scattered & (planned > batches))
-        status = jnp.select(
-            [scattered, short], [Status.NOT_MIXING, Status.BUDGET_EXHAUSTED], ladder.status
-        )
-        over = (piloted & _is_negligible(ladder, stratum, goal)) | (finished & ~again & ~more)
-
-        fresh = blank(ladder.method + 1)
-        ladder = jax.tree.map(lambda a, b: jnp.where(again, a, b), fresh, ladder)
-        batch = jnp.select([again, more], [-1, 0], batch + 1)
-        batches = jnp.select([again, more], [-1, planned], batches)
-        return (
-            state,
-            ladder,
-            found,
-            batch,
-            batches,
-            spent,
-            jnp.where(over, status, -1).astype(jnp.int32),
-        )
-
-    method = zero + (_TILTS if design is None else jnp.where(design.any(), _SHIFTED, _TILTS))
-    start = state, blank(method), nothing[:2], zero - 1, zero - 1, nothing.evaluations, zero - 1
-    state, ladder, found, _, batches, spent, status = jax.lax.while_loop(
-        lambda loop: loop[-1] < 0, work, start
+    evaluate, count = kernels.Evaluator(target, stratum, design), _particles_a_run(target)
+    kind = pilot.TILTS if design is None else jnp.where(design.any(), pilot.SHIFTED, pilot.TILTS)
+    ladder, nothing, none = (
+        Ladder.blank(jnp.int32(kind), target.dtype),
+        unclimbed(target),
+        jnp.int32(-1),
     )
-    negligible, law = _is_negligible(ladder, stratum, goal), ladder(ladder.last).law
-    event, below = (
-        part.scaled(-jnp.log(batches / cycle).astype(dtype)).where(~negligible) for part in found
+    work = jax.lax.while_loop(
+        lambda work: work.status < 0,
+        lambda work: _planned(_run(work, evaluate, stratum, goal), count, stratum, goal),
+        _Work(state, ladder, nothing.event, nothing.below, none, none, nothing.evaluations, none),
     )
-    log_upper = jnp.where(negligible, goal.log_negligible, _log_upper(event, below)).astype(dtype)
-    tilted, capped = ladder.method <= _TILTS, (law.most < jnp.inf) & ~negligible
-    return state, Climbed(event, below, log_upper, status, negligible, tilted, capped, spent)
+    ladder, log_cycles = work.ladder, jnp.log(work.batches / _CYCLE).astype(target.dtype)
+    negligible = ladder.is_negligible(stratum, goal)
+    event, below = (x.scaled(-log_cycles).where(~negligible) for x in (work.event, work.below))
+    log_upper = jnp.where(negligible, goal.log_negligible, _log_upper(event, below))
+    capped = (ladder(ladder.last).law.most < jnp.inf) & ~negligible
+    tilted = ladder.kind <= pilot.TILTS
+    return work.state, Climbed(
+        event, below, log_upper, work.status, negligible, tilted, capped, work.spent
+    )

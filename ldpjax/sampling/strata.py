@@ -103,6 +103,13 @@ def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
     return target.each(one, z)
 
 
+def _share_of_operation(layout: Layout, flipped: jax.Array, kept: Any = None) -> jax.Array:
+    """For each element, the share of the kept rows that flip any element of its operation."""
+    numbers, column = np.unique(layout.operation, return_inverse=True)
+    members = (layout.operation[:, None] == numbers).astype(np.float32)
+    return jnp.mean((flipped @ members > 0).T, axis=1, where=kept)[column]
+
+
 def rare_switches(target: Target, drawn: Switch) -> Rare:
     """From the switches of plain draws."""
     layout, share = layout_of(target), drawn.state.mean(axis=0)
@@ -111,10 +118,7 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     if not isinstance(target.space, Pixels):
         # Continuous operands are never equal, and discrete ones repeat their values.
         rare &= ~layout.equal | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
-    flipped = (drawn.state != usual) & rare
-    members = layout.operation[:, None] == np.unique(layout.operation)
-    common = (flipped.astype(jnp.float32) @ members > 0).mean(axis=0) >= COMMON
-    rare &= ~(members & common).any(axis=1)
+    rare &= _share_of_operation(layout, (drawn.state != usual) & rare) < COMMON
     spread = finite(finite(drawn.distance).std(axis=0))
     return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
 
@@ -122,8 +126,9 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
 def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
     """Less the switches that the kept points, a sample of the event, flip anyway.
 
-    Gradients lead on from a kink that a few points cross. Past a jump only numbers do.
+    Gradients lead on into a layer of kinks that a few points cross. Past a jump only numbers do.
     """
-    flips = jnp.sum((states != switches.usual) & kept[:, None], axis=0)
-    share = np.where(layout_of(target).hard, 0.25, 4 * _RARE)
-    return switches._replace(rare=switches.rare & (flips <= share * kept.sum()))
+    layout, flipped = layout_of(target), (states != switches.usual) & switches.rare
+    crossed = _share_of_operation(layout, flipped, kept) > 4 * _RARE
+    jumped = jnp.mean(flipped, axis=0, where=kept[:, None]) > 0.25
+    return switches._replace(rare=switches.rare & ~jnp.where(layout.hard, jumped, crossed))

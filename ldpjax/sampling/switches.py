@@ -78,7 +78,8 @@ def _real(x: Any) -> jax.Array:
 
 
 def _distance(value: _Value) -> jax.Array:
-    return jnp.ones(jnp.shape(value.array)) if value.distance is None else value.distance
+    known = jnp.ones(jnp.shape(value.array)) if value.distance is None else value.distance
+    return known.astype(jnp.float32)
 
 
 def _all_of(inputs: Sequence[_Value], axes: Any, wanted: bool) -> Switch:
@@ -101,7 +102,7 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
     axes = axes.get("axes", ())
     if "callback" in name:
         seen.opaque.append(())
-    if any(map(jnp.iscomplexobj, arrays)) or not jnp.size(out):
+    if any(map(jnp.iscomplexobj, arrays)) or not all(map(jnp.size, arrays)):
         return None
     if name in _COMPARISONS:
         gap = _real(arrays[0]) - _real(arrays[1])
@@ -124,7 +125,7 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
         seen.hard.append(_all_of(inputs, axes, _ALL.get(name, True)))
         return seen.hard[-1].distance
     if name in _LAYOUT and any(x.distance is not None for x in inputs):
-        return _bind(equation, [_real(_distance(x)) for x in inputs])[0]
+        return _bind(equation, [_distance(x) for x in inputs])[0]
     return inputs[0].distance if name in _SAME_DISTANCE else None
 
 

@@ -33,15 +33,17 @@ def thresholds_of(threshold: Any) -> NDArray[np.float64]:
     return array
 
 
-def _rounding(ordered: Any, dtype: Any, xp: Any) -> tuple[Any, Any]:
-    """The rounding of a sum of this size, and whether most sorted draws tie within it."""
+def _rounding(ordered: Any, dtype: Any, xp: Any) -> tuple[Any, Any, Any]:
+    """For sorted draws: the rounding of a sum of their size, whether most of them tie within it,
+    and the most by which tied ones differ."""
     ordered = xp.where(xp.isfinite(ordered), ordered, 0)
     slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * xp.abs(ordered).max()
-    gaps, least = xp.abs(xp.diff(ordered)), xp.abs(ordered[1:]) * float(np.finfo(dtype).eps)
+    gaps = xp.abs(xp.diff(ordered))
+    middle = gaps[len(gaps) // 8 : len(gaps) - len(gaps) // 8]
+    small = xp.where(middle <= slack, middle, 0)
     # Ties leave the spread to the gaps between them. In a continuous law the small gaps hold it.
-    middle = slice(len(gaps) // 8, -len(gaps) // 8)
-    small = xp.where(gaps <= xp.maximum(slack, least), gaps, 0)[middle].sum()
-    return slack, (small <= 0.1 * gaps[middle].sum()) & ((gaps <= slack).mean() > 0.5)
+    tied = (small.sum() <= 0.1 * middle.sum()) & ((gaps <= slack).mean() > 0.5)
+    return slack, tied, small.max(initial=0)
 
 
 def are_tied(draws: jax.Array) -> jax.Array:
@@ -53,9 +55,9 @@ def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
     """Each threshold's tail as the event sign·T ≥ cut, given plain draws of T. NumPy or JAX."""
     xp: Any = jnp if isinstance(draws, jax.Array) else np
     ordered, info = xp.sort(draws), np.finfo(dtype)
-    slack, tied = _rounding(ordered, dtype, xp)
+    _, tied, blur = _rounding(ordered, dtype, xp)
     size = xp.abs(xp.where(xp.isfinite(thresholds), thresholds, 0))
-    slack = xp.maximum(2 * float(info.eps) * size, xp.where(tied, slack, 0))
+    slack = float(info.eps) * size * xp.where(tied, _SUM_ROUNDING, 2) + xp.where(tied, 8 * blur, 0)
     with np.errstate(invalid="ignore", over="ignore"):
         spread = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]
         exact = thresholds - xp.where(spread > 0, xp.minimum(slack, _NEGLIGIBLE * spread), slack)
@@ -69,7 +71,7 @@ def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
 def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
     """The lattice that a sample of computed values lies on, if any."""
     values = np.sort(values[np.isfinite(values)]).astype(np.float64)
-    slack, tied = _rounding(values, dtype, np) if len(values) else (0.0, False)
+    slack, tied, _ = _rounding(values, dtype, np) if len(values) > 1 else (0.0, False, 0.0)
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
     if not tied or len(starts) < 2:
         return Lattice()

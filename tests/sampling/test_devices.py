@@ -48,7 +48,7 @@ def test_a_devices_memory_changes_its_batches_and_not_the_estimate(monkeypatch):
         monkeypatch.setattr(devices, "memory", lambda: memory)
         count = ldp.monte_carlo_tail(jax.random.key(0), jnp.sum, model, CUTS, trials=40_000)
         tail = ldp.tilted_tail(jax.random.key(0), jnp.sum, model, 100.0)
-        return targets.Target(jnp.sum, model).chunk, count.p, tail.log_p
+        return targets.Target(jnp.sum, model).chunk, np.exp(count.log_plugin), tail.log_p
 
     chunks, counts, tails = zip(seen(None), seen(2**28), strict=True)
     assert chunks[0] < chunks[1]

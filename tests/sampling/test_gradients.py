@@ -66,13 +66,22 @@ def test_a_count_of_pixels(lit):
 
 def test_a_jump_takes_the_score_function_or_is_withheld():
     def log_p(mean, gate):
+        return ldp.tilted_log_tail(KEY, lambda x: x[0] + 3 * (x[1] > gate), Normal(mean, 1.0), 8.0)
+
+    slopes = jax.grad(log_p, (0, 1))(jnp.zeros(2), 0.0)
+    np.testing.assert_allclose(slopes[0], [hazard(5.0), hazard(0.0)], rtol=0.1)
+    assert np.isnan(slopes[1])
+
+
+def test_a_statistic_that_ignores_the_scale_of_the_noise():
+    def log_p(threshold, key):
+        student = Normal(0.0, 1.0, 33)
         return ldp.tilted_log_tail(
-            KEY, lambda x: x[0] + 9 * (x[1] > gate), Normal(mean, 1.0, 2), 7.0
+            key, lambda z: z[0] / jnp.mean(z[1:] ** 2) ** 0.5, student, threshold
         )
 
-    slopes = jax.grad(log_p, (0, 1))(0.0, 4.0)
-    assert near(slopes[0], hazard(4.0) + hazard(-2.0))
-    assert np.isnan(slopes[1])
+    for key in jax.random.split(KEY, 4):
+        assert near(jax.grad(log_p)(5.0, key), -stats.t.pdf(5, 32) / stats.t.sf(5, 32))
 
 
 def test_the_miss_at_a_fixed_level_follows_its_threshold():
@@ -93,6 +102,13 @@ def test_the_miss_at_a_fixed_level_follows_its_threshold():
     )
     assert abs(value - true) < 0.15
     assert near(slopes[0], exact[0]) and near(slopes[1], exact[1]), (slopes, exact)
+
+
+def test_the_miss_on_a_lattice_takes_the_first_count_that_holds_the_level():
+    h0, h1 = (Bernoulli(np.full(100, chance)) for chance in (0.01, 0.3))
+    assert stats.binom.sf(8, 100, 0.01) < 3e-6 < stats.binom.sf(7, 100, 0.01)
+    found = ldp.tilted_log_miss(KEY, jnp.sum, h0, h1, 3e-6)
+    assert abs(found - stats.binom.logcdf(8, 100, 0.3)) < 0.4
 
 
 def test_a_vmap_over_64_signals_is_traced_once_and_withholds_one_lane_alone():

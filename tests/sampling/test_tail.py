@@ -79,6 +79,8 @@ def test_plain_intervals_cover_and_the_estimate_is_unbiased(name):
         "near and far, stop_gradient",
         "near and far, black box",
         "changing topology, 100",
+        "common gate",
+        "AND as a minimum",
         "window",
         "three of twenty",
         "AND of eight pixels",
@@ -161,6 +163,11 @@ def test_a_steep_staircase_is_not_taken_for_a_missed_impulse():
     steps = np.array([3.0, 4.0, 5.0])
     found = ldp.tilted_tail(KEY, lambda x: jnp.floor(x).max(), Normal(0.0, 1.0, 3), steps)
     close(found, LOG_Q(steps) + math.log(3))
+
+
+def test_a_small_threshold_is_not_a_tie_with_zero():
+    found = ldp.tilted_tail(KEY, lambda x: jax.nn.relu(x[0] - 2), Normal(0.0, 1.0, 2), 1e-6)
+    close(found, LOG_Q(2))
 
 
 def test_an_overflow_is_a_status_where_it_would_carry_the_estimate():
