@@ -84,6 +84,18 @@ def problems() -> dict[str, Problem]:
             6,
             Q(6) + 2e-6 / math.sqrt(2 * math.pi),
         ),
+        "window between two steps": Problem(
+            lambda z: jnp.where(z[1] < 1, z[0], jnp.where(z[1] < 1 + 1e-4, 10.0, z[0])),
+            Normal(0, 1, 2),
+            6,
+            Q(6) + Q(1) - Q(1 + 1e-4),
+        ),
+        "two smooth impulses": Problem(
+            lambda z: jax.nn.sigmoid(1e4 * (z[1:] - 4.5)).sum() + z[0] / 20,
+            Normal(0, 1, 21),
+            1.6,
+            stats.binom.sf(1, 20, Q(4.5)),
+        ),
         "three of twenty": Problem(
             lambda z: jnp.sum(z > 4.5), Normal(0, 1, 20), 3, stats.binom.sf(2, 20, Q(4.5))
         ),

@@ -157,7 +157,9 @@ def _before(layout: strata.Layout, switches: Rare, operation: Any) -> jax.Array:
     return jnp.max(jnp.asarray(numbers), initial=-1, where=wanted & (numbers < operation))
 
 
-def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _Tour) -> _Tour:
+def _next_ladder(
+    target: Target, plain: Rare, goal: Goal, weighed: _Weighed | None, tour: _Tour
+) -> _Tour:
     layout, switches = strata.layout_of(target), tour.switches
     base = tour.operation == layout.base
     counted = switches.rare & (layout.operation == tour.operation)
@@ -183,10 +185,14 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
         drawn = weighed.importance
         event = event.where(~(base & drawn.covers(event.z)) | drawn.design.any())
 
-    # T can be flat within a stratum. The base is believed to be only if flips explain the events.
+    # T can be flat within a stratum. That is believed only if no other rare switch could lift it,
+    # and in the base only if flips explain the events.
     stratified = tour.stratified | (~base & (log_p > -jnp.inf))
-    flat = (new.status == Status.NO_EVENTS) & (new.negligible | ~base)
-    status = jnp.where(flat | (new.status == Status.OK), tour.sum.status, new.status)
+    flat = (new.status == Status.NO_EVENTS) & ~new.negligible
+    others = (plain.rare & (layout.operation < tour.operation)).any()
+    status = jnp.where(flat & ~base & others, Status.NOT_MIXING, new.status)
+    fine = (status == Status.OK) | ((status == Status.NO_EVENTS) & ~(flat & base))
+    status = jnp.where(fine, tour.sum.status, status)
     failed = (tour.sum.status != Status.OK) & (tour.sum.status != Status.NO_EVENTS)
     state, words = noise.bits(state, event.value.shape)
     summed = new._replace(
@@ -228,7 +234,7 @@ def _by_ladders(
     # Under vmap, a loop runs only if some lane needs it, where a branch would always run.
     tour = jax.lax.while_loop(
         lambda tour: needed & (tour.operation > jnp.where(healthy, layout.base, -1)),
-        lambda tour: _next_ladder(target, goal, weighed, tour),
+        lambda tour: _next_ladder(target, plain.switches, goal, weighed, tour),
         start,
     )
     climbed, methods = tour.sum, tour.methods

@@ -61,10 +61,12 @@ class Convolution:
         self._rule = functools.cache(self._build)
         scores, log_weights, _, (state, distance) = self._observe(0, 0)
         # A switch that no node flips, though some come as near to it as they are to each other.
-        nearest = np.sort(distance, axis=0)[:8]
+        nearest = np.sort(np.nan_to_num(distance), axis=0)[:8].astype(float)
         hidden = (state == state[0]).all(axis=0) & (nearest[0] < 10 * (nearest[-1] - nearest[0]))
         layout = strata.layout_of(one)
-        hidden &= layout.hard & (~layout.equal | isinstance(one.space, Pixels))
+        hidden &= np.isin(
+            layout.kind, ["hard", "gaps", "equal"][: 2 + isinstance(one.space, Pixels)]
+        )
         self.lattice = ties.lattice_of(scores[log_weights > -30], one.dtype)
         self.usable = not hidden.any() and self._rule(0, 0) is not None
 

@@ -133,4 +133,6 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
             lambda f: weights @ jax.vmap(lambda x: f.log_prob(x).sum())(data), density
         )
         density = _filled(score, ~by_path, 0)
-    return Parameters(path, density, -boundary.sum())
+    return Parameters(
+        path, density, jnp.where(continuous | tied | (not smooth), -boundary.sum(), jnp.nan)
+    )

@@ -20,6 +20,7 @@ from ldpjax.sampling.weighted import finite
 
 _RARE = 1 / 512
 """A ladder's thousands of moves find by themselves a switch that flips more often than this."""
+_KINDS = ("kinks", "steep", "gaps", "equal", "hard")
 COMMON = 0.05
 """Where this share of draws flips one rare switch or another, the switches are only noise."""
 
@@ -59,25 +60,24 @@ class Stratum(NamedTuple):
         return jnp.where((flipped & self.barred).any(), -1, count), nearest
 
 
-def _all(seen: Seen) -> list[Switch]:
-    return seen.kinks + seen.equal + seen.hard
-
-
 def flattened(seen: Seen) -> Switch:
     """Every element of every switch, along one axis."""
-    parts = [Switch(jnp.zeros(0, bool), jnp.zeros(0, jnp.float32)), *_all(seen)]
+    parts = [
+        Switch(jnp.zeros(0, bool), jnp.zeros(0, jnp.float32)),
+        *(x for kind in _KINDS for x in getattr(seen, kind)),
+    ]
     state, distance = (jnp.concatenate([x.ravel() for x in xs]) for xs in zip(*parts, strict=True))
     return Switch(state, jax.lax.stop_gradient(distance).astype(jnp.float32))
 
 
 class Layout(NamedTuple):
-    """For each element, its operation's number and whether that tests equality.
+    """For each element, its operation's number and its kind, as a field of ``Seen``.
 
     Kinks are numbered below ``base``, and jumps above it, each in the program's order.
     """
 
     operation: Any
-    equal: Any
+    kind: Any
     base: int
 
     @property
@@ -87,10 +87,10 @@ class Layout(NamedTuple):
 
 def layout_of(target: Target) -> Layout:
     seen = jax.eval_shape(target.watched, target.point)[1]
-    sizes, base = [switch.state.size for switch in _all(seen)], len(seen.kinks)
-    operation = np.repeat(np.arange(len(sizes)), sizes)
-    equal = (operation >= base) & (operation < base + len(seen.equal))
-    return Layout(operation + (operation >= base), equal, base)
+    kinds = [(kind, x.state.size) for kind in _KINDS for x in getattr(seen, kind)]
+    operation = np.repeat(np.arange(len(kinds)), [size for _, size in kinds])
+    kind, base = np.array([kind for kind, _ in kinds], str)[operation], len(seen.kinks)
+    return Layout(operation + (operation >= base), kind, base)
 
 
 def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
@@ -117,9 +117,12 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     rare = jnp.abs(share - usual) <= _RARE
     if not isinstance(target.space, Pixels):
         # Continuous operands are never equal, and discrete ones repeat their values.
-        rare &= ~layout.equal | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
-    rare &= _share_of_operation(layout, (drawn.state != usual) & rare) < COMMON
+        rare &= (layout.kind != "equal") | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
     spread = finite(finite(drawn.distance).std(axis=0))
+    # A sigmoid is a step if the noise spans its rise. A gap is a window if draws pass close by it.
+    rare &= (layout.kind != "steep") | (spread > 3)
+    rare &= (layout.kind != "gaps") | (drawn.distance.min(axis=0) < 0.1 * spread)
+    rare &= _share_of_operation(layout, (drawn.state != usual) & rare) < COMMON
     return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
 
 

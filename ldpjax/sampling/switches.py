@@ -22,7 +22,8 @@ import jax.numpy as jnp
 _COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne"}
 _EXTREMES = {"max", "min", "reduce_max", "reduce_min", "argmax", "argmin"}
 _STEPS = {"floor", "ceil", "round", "sign"}
-_SMOOTH = {"exp", "logistic", "tanh", "erf", "erfc", "abs", "integer_pow", "pow", "square", "sort"}
+_SIGMOIDS = {"logistic", "tanh", "erf", "erfc"}
+_SMOOTH = _SIGMOIDS | {"exp", "abs", "integer_pow", "pow", "square", "sort"}
 _ALL = {"and": True, "reduce_and": True, "or": False, "reduce_or": False}
 _PRODUCTS = {"mul", "min", "reduce_prod", "reduce_min"}
 """On zeros and ones, these are AND too."""
@@ -30,7 +31,7 @@ _SAME_DISTANCE = {"not", "convert_element_type", "copy"}
 _LAYOUT = {"broadcast_in_dim", "concatenate", "reshape", "rev", "slice", "squeeze", "transpose"}
 _NUMERICAL = re.compile(r"jax.*scipy|^_?(searchsorted|interp|hypot|sinc|take|var|std)\w* ")
 """Library functions whose comparisons only choose between formulas for one continuous result."""
-_MAX_KINKS = 256
+_MAX_KINKS, _MAX_SIGMOIDS = 256, 1024
 """A wider layer is taken as smooth: no one of its units decides."""
 
 
@@ -49,6 +50,8 @@ class Seen(NamedTuple):
         smooth: The inputs of other nonlinear operations.
         hard: Comparisons and their ANDs and ORs, across which T may jump.
         equal: Tests of equality, which are switches only if their operands are discrete.
+        gaps: The space between two comparisons in a row, which is a window if it is narrow.
+        steep: Sigmoids, which are as good as jumps if their input varies widely.
         kinks: Maxima, minima and ReLUs, across which only the slope of T jumps.
         opaque: An entry for each call to the host, which cannot be seen into.
     """
@@ -57,12 +60,14 @@ class Seen(NamedTuple):
     smooth: list[jax.Array]
     hard: list[Switch]
     equal: list[Switch]
+    gaps: list[Switch]
+    steep: list[Switch]
     kinks: list[Switch]
     opaque: list[tuple[()]]
 
     @classmethod
     def nothing(cls) -> Seen:
-        return cls([], [], [], [], [], [])
+        return cls._make([] for _ in cls._fields)
 
 
 class _Value(NamedTuple):
@@ -107,11 +112,19 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
     if name in _COMPARISONS:
         gap = _real(arrays[0]) - _real(arrays[1])
         seen.sharp.append(gap)
-        (seen.equal if name in ("eq", "ne") else seen.hard).append(Switch(out, jnp.abs(gap)))
+        own = Switch(out, jnp.abs(gap))
+        for last in seen.hard[-1:] if name not in ("eq", "ne") else ():
+            if last.state.shape == out.shape:
+                nearer = jnp.minimum(own.distance, last.distance)
+                apart = jnp.where(own.distance == last.distance, jnp.inf, nearer)
+                seen.gaps.append(Switch(own.state == last.state, apart))
+        (seen.equal if name in ("eq", "ne") else seen.hard).append(own)
         return jnp.abs(gap)
     if name in _EXTREMES | _STEPS | _SMOOTH:
         sites = seen.smooth if name in _SMOOTH else seen.sharp
         sites += [_real(x.array) for x in inputs if x.random]
+    if name in _SIGMOIDS and out.size <= _MAX_SIGMOIDS:
+        seen.steep.append(Switch(arrays[0] > 0, jnp.abs(arrays[0])))
     small = max(map(jnp.size, arrays)) <= _MAX_KINKS
     if name in _EXTREMES and small:
         extreme = jnp.max if "max" in name else jnp.min
