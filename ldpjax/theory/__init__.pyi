@@ -14,3 +14,6 @@ from .lmgf import analytic_lmgf as analytic_lmgf
 from .tails import METHODS as METHODS
 from .tails import log_tail as log_tail
 from .tails import tail_threshold as tail_threshold
+from .walks import WalkExit as WalkExit
+from .walks import log_run_length as log_run_length
+from .walks import walk_exit as walk_exit
