@@ -11,12 +11,12 @@ from .analysis.mixture import characterize_mixture as characterize_mixture
 from .analysis.model import analyze_model as analyze_model
 from .analysis.scores import analyze as analyze
 from .analysis.statistics import analyze_statistics as analyze_statistics
-from .detectors import load as load
-from .detectors import save as save
 from .detectors import train as train
 from .detectors import train_many as train_many
 from .inference.resampling import resampled_tail as resampled_tail
 from .inference.summary import Summary as Summary
+from .io.stored import load as load
+from .io.stored import save as save
 from .models import MeanOf as MeanOf
 from .models import llr as llr
 from .models import quadrature_lmgf as quadrature_lmgf
@@ -24,6 +24,8 @@ from .models.limits import known_position_log_miss as known_position_log_miss
 from .models.shifts import ShiftMixture as ShiftMixture
 from .results import Estimate as Estimate
 from .results import Status as Status
+from .rules.deployed import Alarm as Alarm
+from .rules.deployed import Rule as Rule
 from .sampling import monte_carlo_tail as monte_carlo_tail
 from .sampling import tilted_lmgf as tilted_lmgf
 from .sampling import tilted_tail as tilted_tail
@@ -37,6 +39,7 @@ from .theory import chernoff_threshold as chernoff_threshold
 from .theory import composite_exponent as composite_exponent
 from .theory import empirical_lmgf as empirical_lmgf
 from .theory import error_exponent as error_exponent
+from .theory import log_run_length as log_run_length
 from .theory import log_tail as log_tail
 from .theory import miss_exponent as miss_exponent
 from .theory import rate as rate
@@ -44,3 +47,4 @@ from .theory import saddlepoint as saddlepoint
 from .theory import scaled_lmgf as scaled_lmgf
 from .theory import tail_threshold as tail_threshold
 from .theory import tradeoff as tradeoff
+from .theory import walk_exit as walk_exit

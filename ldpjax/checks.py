@@ -12,6 +12,8 @@ MAX_N = 10**9
 MAX_POINTS = 10_000
 MAX_GROUPS = 1_000
 MAX_SUBJECT_ROWS = 10**8
+MAX_RUN_LENGTH = 1e250
+"""Its inverse is also a sequential test's least error: a walk's chances are held as floats."""
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> None:
@@ -58,6 +60,16 @@ def level(name: str, value: ArrayLike) -> float:
     array = probability(name, value)
     if array.ndim:
         raise ValueError(f"{name} must be a single number; got shape {array.shape}")
+    return float(array)
+
+
+def run_length(value: ArrayLike) -> float:
+    """One mean time between false alarms."""
+    array = numbers("run_length", value)
+    if array.ndim or not 1 < array <= MAX_RUN_LENGTH:
+        raise ValueError(
+            f"run_length must be one number above 1 and at most {MAX_RUN_LENGTH:g}; got {array}"
+        )
     return float(array)
 
 

@@ -46,6 +46,9 @@ class Status(enum.IntEnum):
     CONTRADICTED = 17
     NO_LISTED_SIZE = 18
     SHORT_SUBJECTS = 19
+    NOT_A_MEAN = 20
+    DEPENDENT_STEPS = 21
+    TOO_MANY_STEPS = 22
 
     @property
     def reason(self) -> str:
@@ -91,6 +94,18 @@ _EXPLANATIONS = {
     ),
     Status.NO_LISTED_SIZE: ("no listed size is enough", "add larger values of n"),
     Status.SHORT_SUBJECTS: ("too few rows a subject", "record more rows of each, or lower n"),
+    Status.NOT_A_MEAN: (
+        "the statistic is not a mean of scores",
+        "use required_n, and apply its threshold to the statistic",
+    ),
+    Status.DEPENDENT_STEPS: (
+        "a running sum is computed only for independent observations",
+        "use the fixed rule, or give one score for each independent block",
+    ),
+    Status.TOO_MANY_STEPS: (
+        "a running sum would take too many observations",
+        "use the fixed rule, or give the mean of each block of scores",
+    ),
 }
 _BY_VALUE = np.array(list(Status), dtype=object)
 
@@ -245,3 +260,25 @@ class Estimate:
 
     def __repr__(self) -> str:
         return f"Estimate(\n{self}\n)" if self.shape else f"Estimate({self})"
+
+
+def strict(value: Any) -> Any:
+    """Plain Python values, with None for whatever strict JSON cannot hold."""
+    if isinstance(value, Estimate):
+        logs = {
+            "log10_p": value.log_p,
+            "log10_lower": value.log_lower,
+            "log10_upper": value.log_upper,
+        }
+        plain = {key: log / LOG_10 for key, log in logs.items()}
+        return strict(plain | {"status": value.status, "extrapolated": value.extrapolated})
+    if isinstance(value, dict):
+        # An Estimate under the key "estimate" lends its own keys to the dictionary.
+        items = {key: strict(item) for key, item in value.items()}
+        return items.pop("estimate", {}) | items
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, Status):
+        return value.name
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

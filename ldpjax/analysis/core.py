@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from ldpjax.analysis import findings, tables
-from ldpjax.analysis.two_class import TwoClass
+from ldpjax.analysis.deployment import deployment
+from ldpjax.analysis.designer import Designer
 from ldpjax.report.text import as_text
-from ldpjax.results import CONFIDENCE
+from ldpjax.results import CONFIDENCE, strict
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
 
-class Analysis(TwoClass):
+class Analysis(Designer):
     """The errors of the test "decide H1 when T ≥ γ", for any number n of observations.
 
     Thresholds apply to T, the mean, and are in the scores' own units and sign. Every ``method`` is
@@ -64,10 +65,22 @@ class Analysis(TwoClass):
         return tables.by_group(self, n, threshold, alpha)
 
     def gather(
-        self, alpha: float, beta: float, n: ArrayLike | None, threshold: float | None
+        self,
+        alpha: float,
+        beta: float,
+        n: ArrayLike | None,
+        threshold: float | None,
+        sequential: bool = False,
+        run_length: float | None = None,
     ) -> findings.Findings:
         """The findings, before they are made plain for JSON."""
-        return findings.findings(self, alpha, beta, n, threshold)
+        found = findings.findings(self, alpha, beta, n, threshold)
+        found |= deployment(self, found["alpha"], found["beta"], bool(sequential), run_length)
+        return found | self._particulars(found, n)
+
+    def _particulars(self, found: findings.Findings, n: ArrayLike | None) -> findings.Findings:
+        """The findings that only this kind of analysis has."""
+        return {}
 
     def findings(
         self,
@@ -75,13 +88,24 @@ class Analysis(TwoClass):
         beta: float = 1e-6,
         n: ArrayLike | None = None,
         threshold: float | None = None,
+        *,
+        sequential: bool = False,
+        run_length: float | None = None,
     ) -> dict[str, Any]:
         """All that the summary and the report say, as a dictionary that is strict JSON."""
-        return findings.strict(self.gather(alpha, beta, n, threshold))
+        return strict(self.gather(alpha, beta, n, threshold, sequential, run_length))
 
-    def summary(self, alpha: float = 1e-6, beta: float = 1e-6, n: ArrayLike | None = None) -> str:
-        """The answer for these targets, as text."""
-        return as_text(self.gather(alpha, beta, n, None))
+    def summary(
+        self,
+        alpha: float = 1e-6,
+        beta: float = 1e-6,
+        n: ArrayLike | None = None,
+        *,
+        sequential: bool = False,
+        run_length: float | None = None,
+    ) -> str:
+        """The best rule for these targets as text, and an alarm if one is asked for."""
+        return as_text(self.gather(alpha, beta, n, None, sequential, run_length))
 
     def plot(
         self,
@@ -108,11 +132,15 @@ class Analysis(TwoClass):
         n: ArrayLike | None = None,
         threshold: float | None = None,
         compare: Mapping[str, Analysis] | None = None,
+        *,
+        sequential: bool = False,
+        run_length: float | None = None,
     ) -> None:
         """Write a self-contained HTML report, with other detectors beside this one if given."""
         from ldpjax.analysis.views import report
 
-        report(self, path, self.gather(alpha, beta, n, threshold), compare or {})
+        found = self.gather(alpha, beta, n, threshold, sequential, run_length)
+        report(self, path, found, compare or {})
 
     def __repr__(self) -> str:
         return "\n".join([f"{type(self).__name__}(", *(f"  {note}" for note in self.notes), ")"])

@@ -12,7 +12,7 @@ from ldpjax import checks
 from ldpjax.analysis import tables
 from ldpjax.analysis.search import RequiredN
 from ldpjax.analysis.two_class import TwoClass
-from ldpjax.results import CONFIDENCE, LOG_10, Estimate, Status
+from ldpjax.results import CONFIDENCE, Status
 
 Findings = dict[str, Any]
 """The keys of the JSON output, with Estimates, Statuses and NaN still as they are."""
@@ -20,35 +20,15 @@ Findings = dict[str, Any]
 _SHORT = (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
 
 
-def strict(value: Any) -> Any:
-    """Plain Python values, with None for whatever strict JSON cannot hold."""
-    if isinstance(value, Estimate):
-        logs = {
-            "log10_p": value.log_p,
-            "log10_lower": value.log_lower,
-            "log10_upper": value.log_upper,
-        }
-        plain = {key: log / LOG_10 for key, log in logs.items()}
-        return strict(plain | {"status": value.status, "extrapolated": value.extrapolated})
-    if isinstance(value, dict):
-        # An Estimate under the key "estimate" lends its own keys to the dictionary.
-        items = {key: strict(item) for key, item in value.items()}
-        return items.pop("estimate", {}) | items
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, Status):
-        return value.name
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def classes(a: TwoClass) -> Findings:
-    """The count, mean and standard deviation of each class's scores, or of its draws of T."""
+    """The count, moments and range of each class's scores, or of its draws of T."""
     described: Findings = {"averages_scores": a.h0.averages, "h0": None, "h1": None}
     for name, _, source, _ in a.hypotheses:
         points = source.histogram()
         mean, std = points.moments() if points.values.size else (math.nan, math.nan)
+        ends = np.sort(a.sign * points.values[[0, -1]]) if points.values.size else [math.nan] * 2
         described[name.lower()] = {"count": round(points.total), "mean": a.sign * mean, "std": std}
+        described[name.lower()] |= {"min": ends[0] + 0.0, "max": ends[1] + 0.0}
     return described
 
 
@@ -61,15 +41,23 @@ def curve(a: TwoClass, n: ArrayLike, alpha: float, threshold: float | None) -> l
     ]
 
 
+def counted(a: TwoClass, required: RequiredN, alpha: float, beta: float) -> Findings:
+    """How many of the input's own windows err under a test."""
+    n, at = int(required.n), a.sign * required.threshold
+    return {
+        name.lower(): count._asdict()
+        for (name, _, source, sign), level in zip(a.hypotheses, (alpha, beta), strict=True)
+        if (count := source.count(n, at, sign, math.log(level)))
+    }
+
+
 def answer(a: TwoClass, required: RequiredN, alpha: float, beta: float) -> Findings:
-    """A required n, with how many of the input's own windows err under it."""
+    """A required n, with its errors and those counts."""
     counts, errors = {}, {}
     if required.status == Status.OK:
         n, at = int(required.n), a.sign * required.threshold
-        for (name, error, source, sign), level in zip(a.hypotheses, (alpha, beta), strict=True):
-            errors[error] = source.tail(n, at, sign, CONFIDENCE)
-            if count := source.count(n, at, sign, math.log(level)):
-                counts[name.lower()] = count._asdict()
+        errors = {h.error: h.source.tail(n, at, h.sign, CONFIDENCE) for h in a.hypotheses}
+        counts = counted(a, required, alpha, beta)
     found = dict(zip(("required_n", "threshold", "status"), required, strict=True))
     fitted = any(error.extrapolated for error in errors.values())
     return found | errors | {"extrapolated": fitted, "counted": counts}
@@ -138,6 +126,7 @@ def findings(
         "confidence": CONFIDENCE,
         "lower_is_h1": a.sign < 0,
         "fixed_threshold": threshold,
+        "practical_n": a.practical_n,
         **both,
         "single_scores": _single_scores(a) if a.h0.averages else [],
         "curve": rows,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import abc
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ldpjax.exact.convolution import Floats
+from ldpjax.exact.points import Points
 from ldpjax.inference.dependence import is_dependent, is_dependent_within, sorted_segments
 from ldpjax.inference.summary import LEADING_ROWS, Summary
 from ldpjax.inference.windows import Indices
@@ -26,6 +28,10 @@ Prepare = Callable[[Floats], Floats] | None
 """A monotone map from the user's scores to those that are averaged; None for none."""
 
 _SURELY_SORTED = 8
+
+_FITTED_SHARE = 1 / 3
+"""The share of the rows that fit a score map. A map that is a little off costs only the square of
+its error, while the margin for the judged rows' doubt is of first order, so they get more."""
 
 
 class Reading(NamedTuple):
@@ -74,6 +80,15 @@ def _member(reading: str, summary: Summary, bounds: Range, declared: bool) -> Sa
     return (Series if reading == "series" else Unknown)(summary, bounds)
 
 
+def _split(summary: Summary, reading: str, rng: np.random.Generator) -> tuple[Points, Summary]:
+    """Independent rows are split at random, and a series in time."""
+    if reading == "independent":
+        fitted, held = summary.points.split(_FITTED_SHARE, rng)
+        return fitted, Summary.of_points(held)
+    first, rest = np.split(summary.rows, [math.ceil(_FITTED_SHARE * summary.rows.size)])
+    return Points.of(first), Summary().add(rest)
+
+
 class Rows(abc.ABC):
     """One class's scores as the user gave them."""
 
@@ -82,6 +97,10 @@ class Rows(abc.ABC):
     @abc.abstractmethod
     def read(self, hypothesis: str, dependence: str, prepare: Prepare, bounds: Range) -> Reading:
         """The class under that setting of ``dependence``."""
+
+    @abc.abstractmethod
+    def split(self, reading: str, rng: np.random.Generator) -> tuple[Points, Rows] | None:
+        """Scores to fit a map to, and unrelated rows to judge it on; None if there are too few."""
 
 
 class PlainRows(Rows):
@@ -108,6 +127,10 @@ class PlainRows(Rows):
         return Reading(
             _member(name, _prepared(self.summary, prepare), bounds, declared), name, notes
         )
+
+    def split(self, reading: str, rng: np.random.Generator) -> tuple[Points, Rows] | None:
+        fitted, held = _split(self.summary, reading, rng)
+        return (fitted, PlainRows(held)) if fitted.total and held.count else None
 
 
 class GroupedRows(Rows):
@@ -147,6 +170,12 @@ class GroupedRows(Rows):
             _sentence(f"Within {which} groups, the {hypothesis} scores", name, declared, is_sorted),
         ]
         return Reading(source, name, notes, grouped=True)
+
+    def split(self, reading: str, rng: np.random.Generator) -> tuple[Points, Rows] | None:
+        fitted, held = zip(*(_split(s, reading, rng) for s in self._groups.values()), strict=True)
+        if not any(points.total for points in fitted) or not all(part.count for part in held):
+            return None
+        return Points.joined(fitted), GroupedRows(dict(zip(self._groups, held, strict=True)))
 
 
 class SubjectRows(Rows):
@@ -188,3 +217,14 @@ class SubjectRows(Rows):
             f"of one {'new ' * (self._pairs is None)}{one}, drawn like these."
         ]
         return Reading(source, name, notes, subjects=source.units)
+
+    def split(self, reading: str, rng: np.random.Generator) -> tuple[Points, Rows] | None:
+        """By subject. A pair with an identity on each side serves neither."""
+        labels = np.arange(self._lengths.size)[:, None] if self._pairs is None else self._pairs
+        fits = (rng.random(labels.max() + 1) < _FITTED_SHARE)[labels]
+        fitted, held = fits.all(1), ~fits.any(1)
+        if not fitted.any() or not held.any():
+            return None
+        first, rest = (self._rows[np.repeat(chosen, self._lengths)] for chosen in (fitted, held))
+        pairs = None if self._pairs is None else self._pairs[held]
+        return Points.of(first), SubjectRows(Summary().add(rest), rest, self._lengths[held], pairs)

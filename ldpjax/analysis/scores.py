@@ -15,18 +15,19 @@ from scipy.special import expit, logit
 from ldpjax import checks
 from ldpjax.analysis import findings, floor
 from ldpjax.analysis.core import Analysis
+from ldpjax.analysis.deployment import reached
 from ldpjax.analysis.inputs import rows_of
 from ldpjax.analysis.readings import DEPENDENCES, Reading, Rows
+from ldpjax.analysis.trials import MEDIAN, Trials
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.exact.points import Points
 from ldpjax.inference.summary import Summary
 from ldpjax.inference.tail import may_step_up
 from ldpjax.inference.verdicts import SATURATED
 from ldpjax.results import Status
+from ldpjax.rules.learning import clip_between
+from ldpjax.rules.score_map import PROBABILITY_ROUNDING, ScoreMap
 from ldpjax.sources.sample import UNBOUNDED, Range
-
-_ROUNDING = 1e-3
-"""How far outside [0, 1] a stored probability may have been rounded."""
 
 _THREADED_ROWS = 2**18
 _SMALL_SCALE = 12
@@ -39,10 +40,10 @@ class _Settings(NamedTuple):
     log_odds: bool
     clip: Range | None  # In the user's sign, and in log-odds if those are taken.
 
-    def prepared(self, scores: np.ndarray) -> np.ndarray:
-        """The scores that are averaged, with larger ones pointing to H1."""
-        scores = logit(np.clip(scores, 0, 1)) if self.log_odds else scores
-        return (-1 if self.lower_is_h1 else 1) * np.clip(scores, *(self.clip or UNBOUNDED))
+    @property
+    def prepared(self) -> ScoreMap:
+        """From raw scores to those that are averaged, with larger ones pointing to H1."""
+        return ScoreMap(self.log_odds, self.clip or UNBOUNDED, sign=-1 if self.lower_is_h1 else 1)
 
 
 def _clip_range(clip: Sequence[float] | None, log_odds: bool) -> Range | None:
@@ -62,10 +63,8 @@ def _clip_range(clip: Sequence[float] | None, log_odds: bool) -> Range | None:
 
 
 def _check_probabilities(classes: Sequence[Rows], clip: Range | None) -> None:
-    values, counts = (
-        np.concatenate(column) for column in zip(*(c.summary.points for c in classes), strict=True)
-    )
-    outside = round(counts[(values < -_ROUNDING) | (values > 1 + _ROUNDING)].sum())
+    values, counts = Points.joined(rows.summary.points for rows in classes)
+    outside = round(counts[np.abs(values - 0.5) > 0.5 + PROBABILITY_ROUNDING].sum())
     if outside:
         raise ValueError(
             f"log-odds need probabilities, but {outside:,} scores lie outside [0, 1]; "
@@ -99,7 +98,7 @@ def _shown_range(classes: Sequence[Rows], settings: _Settings) -> Range:
         return UNBOUNDED
     parts = [rows.summary.points for rows in classes]
     parts = [Points.of(settings.prepared(values), counts) for values, counts in parts]
-    both = Points.of(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    both = Points.joined(parts)
     span, ends = find_lattice(both.values).span, []
     for own, sign in ((parts[1], -1), (parts[0], 1)):
         values, counts = scale = both.oriented(sign)
@@ -188,6 +187,14 @@ class ScoreAnalysis(Analysis):
         """The same rows read as independent, as is right if the file is merely ordered."""
         return self._redone(dependence="independent")
 
+    @functools.cached_property
+    def _trials(self) -> Trials:
+        # A range that was only inferred from the scores is enforced by the rule.
+        low, high = sorted(self.sign * end + 0.0 for end in self._bounds)
+        classes = [(rows, self._settings.dependence) for rows in self._classes]
+        names = [reading.name for reading in self.readings]
+        return Trials(self, self._settings.prepared.clipped((low, high)), classes, names)
+
     def default_sizes(self, required: float) -> list[int]:
         if not math.isnan(required) or (
             self.has_h1
@@ -203,8 +210,9 @@ class ScoreAnalysis(Analysis):
         found = findings.answer(self, required, alpha, beta)
         # A clip removes the tail of one score. It does nothing about rows that err together.
         hopeless = required.status and self._reads("unknown", "subjects", "pairs")
-        if self.clip is None and not hopeless and (clip := self.suggested_clip()):
-            clipped = self.clipped(clip)
+        trial = None if self.clip or hopeless else self._trials.clip(MEDIAN)
+        if trial and (clip := self.suggested_clip()):
+            clipped = trial.whole
             other = clipped.required_n(alpha, beta)
             if other.status == Status.OK and not other.n > 0.9 * required.n:
                 found["suggested_clip"] = {"low": clip[0], "high": clip[1]}
@@ -218,12 +226,11 @@ class ScoreAnalysis(Analysis):
             found["certified"] = findings.answer(self, certified, alpha, beta)
         return found
 
-    def gather(
-        self, alpha: float, beta: float, n: ArrayLike | None, threshold: float | None
-    ) -> findings.Findings:
-        found = super().gather(alpha, beta, n, threshold)
+    def _particulars(self, found: findings.Findings, n: ArrayLike | None) -> findings.Findings:
+        alpha, beta, threshold = found["alpha"], found["beta"], found["fixed_threshold"]
         each = {f"h{k}": reading for k, reading in enumerate(self.readings)}
-        found |= {
+        found = found | {
+            "dependence": self._settings.dependence,
             "clip": self.clip,
             "log_odds": self.log_odds,
             "dependent": self.is_dependent,
@@ -238,6 +245,8 @@ class ScoreAnalysis(Analysis):
             found |= self._answer(alpha, beta)
             if self._by_subject and found["status"]:
                 found["floor"] = floor.floor(self, min(alpha, beta))
+            elif not found["sequential"] and not self.rule(alpha, beta).n <= self.practical_n:
+                found["reached"] = reached(self._trials)
         others = {"independent": self.independent} if self.is_dependent else {}
         if self._reads("unknown"):
             others["series"] = self._redone(dependence="series")
@@ -249,14 +258,9 @@ class ScoreAnalysis(Analysis):
 
     def suggested_clip(self) -> Range | None:
         """A clip that removes the unseen tails: from one class's median to the other's."""
-        first, second = self.h0.histogram(), self.h1.histogram()
-        ends = [first.quantile(0.5), second.quantile(0.5)]
-        if not ends[0] < ends[1]:
-            ends = [first.values[0], second.values[-1]]
-        if not ends[0] < ends[1]:
+        if (ends := clip_between(self.h0.histogram(), self.h1.histogram(), MEDIAN)) is None:
             return None
-        decimals = 2 - math.floor(math.log10(ends[1] - ends[0]))
-        low, high = sorted(round(float(self.sign * end), decimals) + 0.0 for end in ends)
+        low, high = sorted(self.sign * end + 0.0 for end in ends)
         if self.log_odds and low >= 0 and high <= 1:
             return float(expit(low)), float(expit(high))  # Or it would be read as probabilities.
         return low, high

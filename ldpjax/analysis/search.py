@@ -15,7 +15,7 @@ from scipy.special import ndtri_exp
 
 from ldpjax import checks
 from ldpjax.exact.search import first_nonnegative, invert_tail, normal_margin
-from ldpjax.results import Status
+from ldpjax.results import CONFIDENCE, Status
 from ldpjax.sources.base import Source
 
 LogTail = Callable[[Source, int, float, int], float]
@@ -58,6 +58,26 @@ def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) 
     ):
         return math.nan
     return invert_tail(tail, log_alpha, start, std, source.lattice(n)[:2], source.crowded())
+
+
+def central_threshold(
+    h0: Source, h1: Source, n: int, lowest: float, log_alpha: float, log_beta: float
+) -> float:
+    """Midway from the lowest threshold that holds both upper limits to the highest.
+
+    The lowest may lie just past an atom of T, where the rounding of a sum would decide.
+    """
+
+    def miss(depth: float) -> float:
+        return h1.log_upper(n, -depth, -1, CONFIDENCE)
+
+    highest = -invert_tail(miss, log_beta, -lowest, _scale(h1, n)[1], precision=0.01)
+    if not highest > lowest:
+        return lowest
+    lattice = min(h0.lattice(n), h1.lattice(n), key=lambda lattice: lattice.span)
+    middle = lattice.cut((lowest + highest) / 2, 1)
+    holds = miss(-middle) <= log_beta and h0.log_upper(n, middle, 1, CONFIDENCE) <= log_alpha
+    return middle if holds else lowest
 
 
 def find_crossing(h0: Source, h1: Source, n: int, log_tail: LogTail) -> list[tuple[float, ...]]:

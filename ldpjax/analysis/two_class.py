@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
 
 
+_PRACTICAL = 10
+"""Times the rows of the smaller class."""
+
+
 class EqualError(NamedTuple):
     """The error that false alarms and misses can have at once, and the threshold that gives it."""
 
@@ -70,10 +74,17 @@ class TwoClass(OneClass):
         """n itself if it can be asked about, and otherwise the end of the range that can."""
         return functools.reduce(lambda k, h: h.source.nearest(k), self.hypotheses, n)
 
+    @property
+    def practical_n(self) -> float:
+        """An n beyond this is too far from the data's own size to be given as an instruction."""
+        rows = (h.source.histogram().total for h in self.hypotheses)
+        return round(_PRACTICAL * min(rows)) if self.h0.averages else math.inf
+
     def default_sizes(self, required: float) -> list[int]:
         """Round values of n on both sides of the required one, which may be NaN."""
         if self.sizes:
             return list(self.sizes)
+        required = math.nan if required > self.practical_n else required
         last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
         ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
         sizes = ladder[-4 if self.h0.sampled else -7 :]

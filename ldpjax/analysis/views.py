@@ -21,7 +21,9 @@ from ldpjax.analysis.two_class import TwoClass
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.precision import host_float64
+from ldpjax.report.headline import is_practical
 from ldpjax.report.html import write_report
+from ldpjax.report.numbers import log_negligible
 from ldpjax.results import CONFIDENCE, Status
 
 if TYPE_CHECKING:
@@ -167,21 +169,78 @@ def plot(a: TwoClass, kind: str | None, ax: Axes | None, alpha: float, n: ArrayL
         return getattr(plots, kind)(found[kind], ax)
     from matplotlib import pyplot
 
-    columns = math.ceil(len(kinds) / 2)
+    found = _shown(found, log_negligible({"alpha": alpha, "beta": alpha}))
+    columns = math.ceil(len(found) / 2)
     figure = pyplot.figure(figsize=(5 * columns, 8), layout="constrained")
     for place, (name, table) in enumerate(found.items(), 1):
         getattr(plots, name)(table, figure.add_subplot(2, columns, place))
     return figure
 
 
+def _shows_something(kind: str, table: xr.Dataset) -> bool:
+    """Whether a panel would have two points or more in the range that matters."""
+    if kind in ("rates", "tradeoff"):
+        known = np.array([table[f"{error}_exponent"] > 0 for error in ("false_alarm", "miss")])
+        return bool(np.sum(known.any(0) if kind == "rates" else known.all(0)) > 2)
+    if kind not in ("errors", "det", "single_det"):
+        return True
+    limits = [
+        table[name].values for name in ("false_alarm_log_upper", "miss_log_upper") if name in table
+    ]
+    useful = np.max(limits, 0) < math.log(0.9)
+    return bool(np.sum(useful & (np.max(limits, 0) > table.attrs["log_floor"])) > 1)
+
+
+def _shown(drawn: Mapping[str, xr.Dataset], log_floor: float) -> dict[str, xr.Dataset]:
+    """The panels that are not empty, with axes that stop at the floor."""
+    floored = {
+        kind: t.assign_attrs({"log_floor": log_floor} | t.attrs) for kind, t in drawn.items()
+    }
+    return {kind: table for kind, table in floored.items() if _shows_something(kind, table)}
+
+
+def _marks(found: Findings) -> dict[str, Any]:
+    """The thresholds that are in the scores' own units."""
+    marks, rule = {}, found["rule"] if is_practical(found) else None
+    if found["equal_error"]:
+        marks["one score's equal errors"] = found["equal_error"]["threshold"]
+    if found["fixed_threshold"] is not None:
+        marks["the given threshold"] = found["fixed_threshold"]
+    elif not found["h1"]:
+        marks[f"threshold for n = {found['curve'][0]['n']:,}"] = found["curve"][0]["threshold"]
+    if rule and not rule["score_map"]["knots"]:
+        marks[f"the rule's, on the mean of {rule['n']:,}"] = rule["threshold"]
+    if rule and rule["method"] == "clip" and not rule["score_map"]["knots"]:
+        marks["the rule's clip"] = rule["score_map"]["clip"]
+    if rule and rule["score_map"]["knots"]:
+        knots, values = (rule["score_map"][part] for part in ("knots", "values"))
+        way = 1 if values[0] < values[-1] else -1
+        at = np.interp(rule["threshold"], values[::way], knots[::way])
+        marks["maps to the rule's threshold"] = float(at)
+    return marks
+
+
+def _score_map(own: Findings) -> xr.Dataset:
+    return dataset(("score",), {"value": own["values"]}, {"score": list(own["knots"])})
+
+
 def report(
-    a: TwoClass, path: str | os.PathLike[str], found: Findings, others: Mapping[str, TwoClass]
+    a: TwoClass,
+    path: str | os.PathLike[str],
+    found: Findings,
+    others: Mapping[str, TwoClass],
+    inputs: Mapping[str, str] | None = None,
 ) -> None:
     sizes, required = [row["n"] for row in found["curve"]], found["required_n"]
     kinds = sorted(_available(a), key=("single_det", *MAIN_KINDS, *SINGLE_KINDS).index)
     if "series" in found:  # Under any dependence, no error falls with n.
         kinds.remove("errors")
     drawn = _tables(a, kinds, sizes, found["alpha"], found["fixed_threshold"])
+    drawn = _shown(drawn, log_negligible(found))
+    drawn["histograms"].attrs["marks"] = _marks(found)
+    deployed = found.get("alarm") or (found["rule"] if is_practical(found) else None)
+    if deployed and deployed["score_map"]["knots"]:
+        drawn = {"score_map": _score_map(deployed["score_map"])} | drawn
     if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:
         drawn["backtest"] = checked
     comparison = None
@@ -190,4 +249,4 @@ def report(
         comparison = compare(
             analyses, max(sizes) if math.isnan(required) else required, found["alpha"]
         )
-    write_report(path, found, drawn, comparison)
+    write_report(path, found, drawn, comparison, inputs or {})

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from ldpjax.cli.analyze import analyze
+from ldpjax.cli.apply import apply
 from ldpjax.cli.demo import demo
 from ldpjax.cli.sweep import sweep
 
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (analyze, demo, sweep):
+for command in (analyze, apply, demo, sweep):
     app.command()(command)
 
 

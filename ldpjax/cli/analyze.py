@@ -1,7 +1,10 @@
 """``ldpjax analyze``: from score files to a summary, JSON, a table and a report."""
 
+import hashlib
 import json
 import os
+import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 
-def _text(metavar: str, about: str) -> Any:
+def option(metavar: str, about: str) -> Any:
     return typer.Option(metavar=metavar, help=about, show_default=False)
 
 
@@ -38,6 +41,18 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[str] = ()) -> None:
             raise ValueError(f"{path} is an input, and would be overwritten; choose another name")
 
 
+def _record(inputs: Sequence[str]) -> dict[str, str]:
+    """The command, and a checksum of each input that can be read again."""
+    record = {"Command": shlex.join(["ldpjax", *sys.argv[1:]])}
+    for i, name in enumerate(inputs, 1):
+        record[f"Input {i}"] = "standard input" if name == "-" else name
+        if name != "-" and os.path.isfile(name):
+            with open(name, "rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            record[f"Input {i}"] += f", {os.path.getsize(name):,} bytes, SHA-256 {digest}"
+    return record
+
+
 def analyze(
     files: Annotated[
         list[str],
@@ -48,24 +63,24 @@ def analyze(
     ],
     alpha: Annotated[float, typer.Option(help="The false-alarm probability to stay under.")] = 1e-6,
     beta: Annotated[float, typer.Option(help="The miss probability to stay under.")] = 1e-6,
-    n: Annotated[str | None, _text("1,10,100", "The numbers of observations to tabulate.")] = None,
+    n: Annotated[str | None, option("1,10,100", "The numbers of observations to tabulate.")] = None,
     threshold: Annotated[
-        float | None, _text("G", "Tabulate at this threshold on the mean.")
+        float | None, option("G", "Tabulate at this threshold on the mean.")
     ] = None,
     score: Annotated[
-        str | None, _text("COL", "The scores: a header, or a position from 1.")
+        str | None, option("COL", "The scores: a header, or a position from 1.")
     ] = None,
-    label: Annotated[str | None, _text("COL", "The column that gives each row's class.")] = None,
-    labels: Annotated[str | None, _text("FILE", "A separate file of class labels.")] = None,
+    label: Annotated[str | None, option("COL", "The column that gives each row's class.")] = None,
+    labels: Annotated[str | None, option("FILE", "A separate file of class labels.")] = None,
     join: Annotated[
-        str | None, _text("COL=COL|rows", "The ids that join the labels to the scores.")
+        str | None, option("COL=COL|rows", "The ids that join the labels to the scores.")
     ] = None,
-    same: Annotated[str | None, _text("COL,COL", "H1 is where these two ids agree.")] = None,
-    h1: Annotated[str | None, _text("VALUE", "The label that means H1, or none.")] = None,
-    h0: Annotated[str | None, _text("VALUE", "The label that means H0.")] = None,
-    group: Annotated[str | None, _text("COL", "Groups: all n observations come from one.")] = None,
+    same: Annotated[str | None, option("COL,COL", "H1 is where these two ids agree.")] = None,
+    h1: Annotated[str | None, option("VALUE", "The label that means H1, or none.")] = None,
+    h0: Annotated[str | None, option("VALUE", "The label that means H0.")] = None,
+    group: Annotated[str | None, option("COL", "Groups: all n observations come from one.")] = None,
     subject: Annotated[
-        str | None, _text("COL[,COL]", "Each row's subject; key:COL is a column of --labels.")
+        str | None, option("COL[,COL]", "Each row's subject; key:COL is a column of --labels.")
     ] = None,
     lower_is_h1: Annotated[
         bool, typer.Option("--lower-is-h1", help="Lower scores mean H1.")
@@ -73,7 +88,9 @@ def analyze(
     log_odds: Annotated[
         bool, typer.Option("--log-odds", help="Average the log-odds of probabilities.")
     ] = False,
-    clip: Annotated[tuple[float, float] | None, _text("LOW HIGH", "Clip each score first.")] = None,
+    clip: Annotated[
+        tuple[float, float] | None, option("LOW HIGH", "Clip each score first.")
+    ] = None,
     dependence: Annotated[
         str, typer.Option(metavar="auto|independent|series|unknown", help="How rows are related.")
     ] = "auto",
@@ -83,25 +100,37 @@ def analyze(
     all_rows: Annotated[
         bool, typer.Option("--all-rows", help="Read rows that look like a total or a count too.")
     ] = False,
+    sequential: Annotated[
+        bool, typer.Option("--sequential", help="Give a rule that stops as soon as it can decide.")
+    ] = False,
+    run_length: Annotated[
+        float | None, option("N", "Give an alarm, with a mean of N between false alarms.")
+    ] = None,
+    save_rule: Annotated[Path | None, option("FILE", "Write the rule or alarm as JSON.")] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON alone, in place of the summary.")
     ] = False,
-    report: Annotated[Path | None, _text("FILE", "Write a self-contained HTML report.")] = None,
-    csv: Annotated[Path | None, _text("FILE", "Write the table of errors against n.")] = None,
+    report: Annotated[Path | None, option("FILE", "Write a self-contained HTML report.")] = None,
+    csv: Annotated[Path | None, option("FILE", "Write the table of errors against n.")] = None,
 ) -> None:
-    """Error curves, thresholds and the required n, from held-out scores."""
+    """A rule to deploy, error curves and thresholds, from held-out scores."""
     from ldpjax import checks, io
     from ldpjax.analysis import scores
-    from ldpjax.analysis.findings import strict
     from ldpjax.io.formats import split_sheet
     from ldpjax.report.text import as_text
+    from ldpjax.results import strict
+    from ldpjax.rules import storage
 
     checks.level("--alpha", alpha)
     checks.level("--beta", beta)
     if (sizes := _sizes(n)) is not None:
         checks.broadcast(checks.observations(sizes))
+    if run_length is not None:
+        checks.run_length(run_length)
+        if sequential:
+            raise ValueError("--sequential asks for a test and --run-length for an alarm; give one")
     inputs = [split_sheet(name)[0] for name in (*files, labels) if name]
-    check_outputs([path for path in (report, csv) if path], inputs)
+    check_outputs([path for path in (report, csv, save_rule) if path], inputs)
 
     table = io.read_scores(
         *files,
@@ -132,11 +161,15 @@ def analyze(
     analysis.notes = (*table.notes, *analysis.notes)
     if analysis.is_dependent:
         analysis.subject_hints = table.subject_hints
-    found = analysis.gather(alpha, beta, sizes, threshold)
+    if save_rule:  # Without H1 there is none, which is best said before any work.
+        deployed = (
+            analysis.alarm(run_length) if run_length else analysis.rule(alpha, beta, sequential)
+        )
+    found = analysis.gather(alpha, beta, sizes, threshold, sequential, run_length)
     if report:
         from ldpjax.analysis import views
 
-        views.report(analysis, report, found, {})
+        views.report(analysis, report, found, {}, _record(inputs))
     if csv:
         tabulated = [row["n"] for row in found["curve"]]
         io.write_csv(
@@ -145,3 +178,8 @@ def analyze(
     typer.echo(json.dumps(strict(found), indent=2, allow_nan=False) if as_json else as_text(found))
     for path in filter(None, (report, csv)):
         typer.echo(f"Wrote {path}", err=True)
+    if save_rule:
+        if deployed.status:
+            raise ValueError(f"{save_rule} was not written: there is {deployed!r}")
+        storage.save(deployed, save_rule)
+        typer.echo(f"Wrote {save_rule}", err=True)

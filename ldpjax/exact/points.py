@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -91,6 +92,15 @@ class Points(NamedTuple):
         nodes[:, intact], masses[:, intact] = values[own], counts[own]
         masses[1, sizes == 1] = 0
         return Points.of_sorted(nodes.T.ravel(), masses.T.ravel())
+
+    def split(self, share: float, rng: np.random.Generator) -> list[Points]:
+        """That share of the scores, chosen at random, and the rest. Either may be empty."""
+        taken = rng.binomial(self.counts.astype(np.int64), share).astype(float)
+        return [Points(self.values[c > 0], c[c > 0]) for c in (taken, self.counts - taken)]
+
+    @classmethod
+    def joined(cls, parts: Iterable[Points]) -> Points:
+        return cls.of(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def oriented(self, sign: int) -> Points:
         """The points with the tail of that sign on top."""

@@ -61,7 +61,7 @@ def first_nonnegative(
         if (gap(here) > 0) != (gap(there) > 0):
             # A jump at one of these points would otherwise be found only by many bisections.
             for point in crowded:
-                for x in (point, point + _just_past(point)):
+                for x in (point, point + just_past(point)):
                     if min(here, there) < x < max(here, there):
                         here, there = (x, there) if (gap(x) > 0) == (gap(here) > 0) else (here, x)
             brentq(
@@ -77,7 +77,7 @@ def first_nonnegative(
 
     low, high = bracket()
     for point in crowded:
-        finest = _just_past(point)
+        finest = just_past(point)
         while high - low > max(1e-3 * min(abs(low - point), abs(high - point)), finest) and gap(
             high
         ):
@@ -91,7 +91,7 @@ def first_nonnegative(
     return high
 
 
-def _just_past(point: float) -> float:
+def just_past(point: float) -> float:
     """A step from the point that is more than any allowance for ties."""
     return max(16 * math.ulp(point), 1e-300)
 

@@ -86,6 +86,17 @@ class Summary:
             whole._extend(summary)
         return whole
 
+    @classmethod
+    def of_points(cls, points: Points) -> Summary:
+        """A summary of scores whose order is lost. It counts as sorted."""
+        summary = cls()
+        summary.count, summary._parts, summary._rows = (
+            round(points.total),
+            [points],
+            [points.values],
+        )
+        return summary
+
     def _extend(self, other: Summary) -> None:
         if not other.count:
             return
@@ -116,8 +127,7 @@ class Summary:
         if not self.count:
             raise ValueError("the summary holds no scores")
         if len(self._parts) > 1:
-            values, counts = (np.concatenate(column) for column in zip(*self._parts, strict=True))
-            self._parts = [Points.of(values, counts).thinned(_FINENESS)]
+            self._parts = [Points.joined(self._parts).thinned(_FINENESS)]
         return self._parts[0]
 
     @property

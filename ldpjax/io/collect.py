@@ -29,6 +29,18 @@ class Sample(NamedTuple):
     notes: list[str]
 
 
+def checked_chunks(score: Score, drop: bool) -> Iterator[Floats]:
+    """Every row's score, a chunk at a time, without holding the whole."""
+    start = 0
+    for values in score.chunks():
+        if (faults := np.isinf(values) if drop else ~np.isfinite(values)).any():
+            row = int(faults.argmax())
+            problem = _INFINITE if np.isinf(values[row]) else f"the score {_MISSING}"
+            raise ValueError(f"{score.columns[0].place(start + row)}: {problem}")
+        start += len(values)
+        yield values[~np.isnan(values)] if drop else values
+
+
 def collect(
     score: Score,
     wanted: dict[int, str],

@@ -103,8 +103,7 @@ def read_scores(
     if join and not labels:
         raise ValueError("--join says how to join the --labels file; give one")
     specs = [options.score, options.label, options.same, options.group, options.subject]
-    named = [part.removeprefix("key:") for spec in specs if spec for part in spec.split(",")]
-    known = [*SCORE_HEADERS, *LABEL_HEADERS, *(part for part in named if not part.isdigit())]
+    known = known_headers(specs)
     # Whether the options ask for nothing but one column of the table.
     single = options.score in (None, "1") and (bool(labels) or not (marked or any(specs[1:])))
     tables = [open_table(file, known, single) for file in files]
@@ -135,6 +134,12 @@ def read_scores(
         subjects1,
         tuple(dict.fromkeys(hints)),
     )
+
+
+def known_headers(specs: Sequence[str | None]) -> list[str]:
+    """The names that a header may hold, given the options that name columns."""
+    named = [part.removeprefix("key:") for spec in specs if spec for part in spec.split(",")]
+    return [*SCORE_HEADERS, *LABEL_HEADERS, *(part for part in named if not part.isdigit())]
 
 
 def _text(value: object) -> str | None:

@@ -1,6 +1,7 @@
 from .exponents import histograms as histograms
 from .exponents import lmgf as lmgf
 from .exponents import rates as rates
+from .exponents import score_map as score_map
 from .exponents import tradeoff as tradeoff
 from .probabilities import backtest as backtest
 from .probabilities import det as det

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -16,8 +18,23 @@ def histograms(table: xr.Dataset, ax: Axes | None = None) -> Axes:
     for colour, name in zip(COLOURS, table.hypothesis.values, strict=False):
         density = table.density.sel(hypothesis=name).values
         ax.stairs(density, edges, fill=True, color=colour, alpha=0.45, label=name)
+    # A threshold far outside the scores would squeeze them into a line.
+    reach, marks = edges[-1] - edges[0], table.attrs.get("marks", {})
+    for style, (label, at) in zip(itertools.cycle((":", "-", "--")), marks.items()):
+        for i, x in enumerate(x for x in np.ravel(at) if edges[0] - reach < x < edges[-1] + reach):
+            ax.axvline(x, color="0.15", linestyle=style, linewidth=1, label=None if i else label)
     ax.set(xlabel="score", ylabel="density", yscale="log")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
+
+
+def score_map(table: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """A rule's table: ``value`` at each knot along ``score``, and flat beyond the ends."""
+    ax, x, y = axes(ax), table.score.values, table.value.values
+    margin = 0.15 * np.ptp(x)
+    ax.plot([x[0] - margin, *x, x[-1] + margin], [y[0], *y, y[-1]], color=COLOURS[2])
+    ax.plot(x, y, ".", color=COLOURS[2])
+    ax.set(xlabel="score", ylabel="mapped score")
     return ax
 
 

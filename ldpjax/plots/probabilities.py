@@ -17,6 +17,14 @@ def _log10(table: xr.Dataset, prefix: str) -> list[np.ndarray]:
     return [np.where(np.isfinite(log), log, np.nan) for log in logs]
 
 
+def _cut_at_floor(ax: Axes, table: xr.Dataset, names: str) -> None:
+    """Stop the named axes at the table's ``log_floor``, if it has one and they go below it."""
+    floor = table.attrs.get("log_floor", -np.inf) / LOG_10
+    for name in names:
+        if getattr(ax, f"get_{name}lim")()[0] < floor:
+            getattr(ax, f"set_{name}lim")(floor, -0.03 * floor)
+
+
 def _bounds(
     ax: Axes, x: np.ndarray, y: np.ndarray, colour: str, marker: str, label: str | None
 ) -> None:
@@ -71,6 +79,7 @@ def errors(curve: xr.Dataset, ax: Axes | None = None) -> Axes:
         say_empty(ax, "no threshold holds this α at these n")
     elif curve.n.size > 1 and np.ptp(curve.threshold.values) == 0:
         ax.set_title(f"at a threshold of {curve.threshold.values[0]:.4g}", fontsize="medium")
+    _cut_at_floor(ax, curve, "y")
     ax.set(xlabel="observations, n", ylabel="probability")
     ax.legend(frameon=False, fontsize="small")
     return ax
@@ -106,6 +115,7 @@ def det(table: xr.Dataset, ax: Axes | None = None) -> Axes:
         ax.plot([], [], "v", color="0.4", markerfacecolor="white", label="upper bound")
     powers_of_ten(ax.xaxis)
     powers_of_ten(ax.yaxis)
+    _cut_at_floor(ax, table, "xy")
     ax.set(xlabel="false-alarm probability", ylabel="miss probability")
     ax.legend(frameon=False)
     return ax

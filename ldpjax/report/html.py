@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import datetime
 import importlib.metadata
 import io
 import math
@@ -15,6 +16,7 @@ import jinja2
 from ldpjax import plots
 from ldpjax.atomic import replacing
 from ldpjax.report import wording
+from ldpjax.report.headline import headline
 from ldpjax.report.numbers import Findings
 from ldpjax.report.tables import Table, classes, tables
 from ldpjax.results import Estimate, Status, format_probability
@@ -22,13 +24,17 @@ from ldpjax.results import Estimate, Status, format_probability
 if TYPE_CHECKING:
     import xarray as xr
 
+_OPTIONS = ["alpha", "beta", "confidence", "sequential", "run_length", "fixed_threshold"]
+_OPTIONS += ["dependence", "lower_is_h1", "log_odds", "clip"]
+
 _CAPTIONS = {
-    "errors": "Errors against n, with 95% bands. Triangles are bounds on withheld estimates.",
+    "score_map": "What the rule adds up for each score.",
+    "errors": "Errors of T against n, with 95% bands. Triangles are bounds on withheld estimates.",
     "det": "Misses against false alarms as the threshold moves.",
     "single_det": "One score's misses against its false alarms, on probit axes, with a 95% band.",
     "tail": "H0's most extreme scores, and the law extrapolated from them, in its 95% band.",
     "levels": "How one score's extrapolated threshold moves with the level of the fit.",
-    "histograms": "The scores of each class.",
+    "histograms": "The scores of each class, with the thresholds that the headline gives.",
     "lmgf": "Each class's log moment generating function, before any checks.",
     "rates": "How fast each error falls with n at a fixed threshold, where the data support it.",
     "tradeoff": "What one exponent costs in the other.",
@@ -102,15 +108,30 @@ def _comparison(table: xr.Dataset) -> Table:
     return Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
 
 
+def _record(found: Findings, inputs: Mapping[str, str]) -> dict[str, str]:
+    """What a reader needs to make the page again."""
+    options = [f"{name} = {found[name]}" for name in _OPTIONS if found.get(name) is not None]
+    return {
+        "Date": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "Made with": f"ldpjax {importlib.metadata.version('ldpjax')}",
+        **inputs,
+        "Options": ", ".join(options),
+    }
+
+
 def write_report(
     path: str | os.PathLike[str],
     found: Findings,
     drawn: Mapping[str, xr.Dataset],
     comparison: xr.Dataset | None,
+    inputs: Mapping[str, str],
 ) -> None:
-    """Write the page atomically. ``drawn`` holds the Dataset for each kind of plot."""
+    """Write the page atomically.
+
+    ``drawn`` holds the Dataset for each kind of plot, and ``inputs`` the record of what was read.
+    """
     page = _template("report.html").render(
-        headline=wording.headline(found),
+        headline=headline(found),
         steps=wording.next_steps(found),
         assumptions=found["assumptions"],
         tables=tables(found),
@@ -121,7 +142,7 @@ def write_report(
         backtest=_backtest(drawn["backtest"]) if "backtest" in drawn else None,
         comparison=None if comparison is None else _comparison(comparison),
         comparison_note=None if comparison is None else comparison.attrs["note"],
-        version=importlib.metadata.version("ldpjax"),
+        record=_record(found, inputs),
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8")

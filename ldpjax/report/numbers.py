@@ -6,6 +6,7 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
+from ldpjax.exact.search import just_past
 from ldpjax.results import Estimate, format_probability
 
 Findings = dict[str, Any]
@@ -13,6 +14,20 @@ Findings = dict[str, Any]
 
 def target(p: float) -> str:
     return f"{p:g}".replace("e-0", "e-")
+
+
+def _atom_behind(value: float, sign: int) -> float | None:
+    """The short number that a threshold is just past, where the search ended at a tie."""
+    atom = float(f"{value:.12g}") if abs(value) > 4 * just_past(0.0) else 0.0
+    return atom if 0.5 <= sign * (value - atom) / just_past(atom) <= 4 else None
+
+
+def passing(found: Findings, value: float, n: int) -> str:
+    """What decides H1, such as "at least 0.5" or "above 0"."""
+    text = threshold(found, value, n)
+    if text.startswith("just "):
+        return text.removeprefix("just ")
+    return f"{'at most' if found['lower_is_h1'] else 'at least'} {text}"
 
 
 def threshold(found: Findings, value: float, n: int) -> str:
@@ -25,6 +40,8 @@ def threshold(found: Findings, value: float, n: int) -> str:
         return "none"
     if value == found["fixed_threshold"]:
         return f"{value:.15g}"
+    if (atom := _atom_behind(value, -1 if found["lower_is_h1"] else 1)) is not None:
+        return f"just {'below' if found['lower_is_h1'] else 'above'} {atom:.12g}"
     spreads = [
         max(own["std"] / math.sqrt(n), abs(value - own["mean"]) / 10) if own["std"] else math.inf
         for own in filter(None, (found["h0"], found["h1"]))
@@ -42,10 +59,32 @@ def observations(n: int) -> str:
     return "1 observation" if n == 1 else f"{n:,} observations"
 
 
-def probability(estimate: Estimate) -> str:
-    """For a table: the estimate, or its bound and why it is withheld."""
+def log_negligible(found: Findings) -> float:
+    """Tables and axes stop here: at 1e-30, or at the square of a target if that is lower."""
+    return min(math.log(1e-30), 2 * math.log(min(found["alpha"], found["beta"])))
+
+
+def brief(found: Findings, estimate: Estimate) -> str:
+    """For a table: the estimate or its bound, without digits that tell nothing."""
+    if -math.inf < estimate.log_upper < (floor := log_negligible(found)):
+        text = format_probability(floor, round_up=True).replace(".00e", "e")
+        return f"< {text}{', extrapolated' if estimate.extrapolated else ''}"
+    if estimate.log_lower > math.log(0.99):
+        return "> 0.99"
+    return "not known" if not estimate.ok and estimate.log_upper == 0 else estimate.brief()
+
+
+def probability(found: Findings, estimate: Estimate) -> str:
+    """The same, with why an estimate is withheld."""
     explained = estimate.status and not estimate.extrapolated
-    return estimate.brief() + (f" ({estimate.status.reason})" if explained else "")
+    return brief(found, estimate) + (f" ({estimate.status.reason})" if explained else "")
+
+
+def rough(count: float) -> str:
+    """A mean number of observations, to three digits."""
+    if count >= 1e7:
+        return f"{count:.3g}".replace("e+0", "e").replace("e+", "e")
+    return f"{float(f'{count:.3g}'):,.12g}"
 
 
 def percent(log_p: float, *, round_up: bool = False, digits: int = 3) -> str:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from ldpjax.report import numbers
+from ldpjax.report.headline import is_practical
 from ldpjax.report.numbers import Findings
 
 _MOST_GROUPS = 20
@@ -24,11 +25,20 @@ def _interval(found: Findings, name: str) -> str:
 def classes(found: Findings) -> Table:
     rows = [
         [name.upper(), f"{own['count']:,}", f"{own['mean']:.6g}", f"{own['std']:.6g}"]
+        + [f"{own[end]:.6g}" for end in ("min", "max")]
         for name in ("h0", "h1")
         if (own := found[name])
     ]
     title = "Scores" if found["averages_scores"] else "Draws of the statistic"
-    return Table(title, ["class", "count", "mean", "std"], rows)
+    return Table(title, ["class", "count", "mean", "std", "min", "max"], rows)
+
+
+def _detects(found: Findings, row: Findings) -> bool:
+    """Whether the row has a threshold, and any H1 score that was seen could pass it."""
+    at, own = row["threshold"], found["h1"]
+    if own is None or found["fixed_threshold"] is not None or not found["averages_scores"]:
+        return math.isfinite(at)
+    return bool(at >= own["min"] if found["lower_is_h1"] else at <= own["max"])
 
 
 def _single_scores(found: Findings) -> Table:
@@ -38,9 +48,14 @@ def _single_scores(found: Findings) -> Table:
         [
             numbers.target(row["alpha"]),
             numbers.threshold(found, row["threshold"], 1),
-            *(row[name].brief() for name in ("false_alarm", "miss", "miss_at_alpha") if row[name]),
+            *(
+                numbers.brief(found, row[name])
+                for name in ("false_alarm", "miss", "miss_at_alpha")
+                if row[name]
+            ),
         ]
         for row in found["single_scores"]
+        if _detects(found | {"fixed_threshold": None}, row)
     ]
     return Table(f"Single scores, with {found['confidence']:.0%} intervals", header, rows)
 
@@ -49,14 +64,15 @@ def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
     names = ["false_alarm", "miss"] if found["h1"] else ["false_alarm"]
     rows = []
     for row in curve:
-        errors = [numbers.probability(row[name]) for name in names]
+        errors = [numbers.probability(found, row[name]) for name in names]
+        at = numbers.threshold(found, row["threshold"], row["n"])
         if math.isnan(row["threshold"]):
             errors = [f"cannot hold α ({row['false_alarm'].status.reason})", ""][: len(names)]
-        rows.append(
-            [f"{row['n']:,}", numbers.threshold(found, row["threshold"], row["n"]), *errors]
-        )
+        elif not _detects(found, row):
+            at, errors = "none", ["only beyond every H1 score", ""]
+        rows.append([f"{row['n']:,}", at, *errors])
     header = [_interval(found, name.replace("_", " ")) for name in names]
-    useful = any(math.isfinite(row["threshold"]) for row in curve)
+    useful = any(_detects(found, row) for row in curve)
     return Table(title, ["n", "threshold", *header], rows if useful else [])
 
 
@@ -65,7 +81,7 @@ def _equal_errors(found: Findings) -> Table:
         [
             f"{row['n']:,}",
             numbers.threshold(found, row["threshold"], row["n"]),
-            numbers.probability(row["estimate"]),
+            numbers.probability(found, row["estimate"]),
         ]
         for row in found["floor"]["equal_errors"]
         if row["estimate"].log_upper < math.log(0.5)
@@ -92,7 +108,7 @@ def _groups(found: Findings, groups: Findings) -> Table:
             row["hypothesis"],
             f"{row['count']:,}",
             f"{row['mean']:.4g}",
-            numbers.probability(row["error"]),
+            numbers.probability(found, row["error"]),
             "worst" if row["worst"] else "",
         ]
         for row in shown
@@ -100,11 +116,25 @@ def _groups(found: Findings, groups: Findings) -> Table:
     return Table(title, ["group", "class", "count", "mean", "error", ""], cells)
 
 
+def _rule(found: Findings) -> Table:
+    rule, rows = found["rule"], []
+    for k, error in enumerate(("false_alarm", "miss") if is_practical(found) else ()):
+        mean, (low, high) = rule[f"mean_n{k}"], map(numbers.rough, rule[f"mean_n{k}_interval"])
+        length = f"{numbers.rough(mean)} [{low}, {high}]" if rule["kind"] != "fixed" else ""
+        cells = numbers.probability(found, rule[error]), length or f"{rule['n']:,}"
+        rows.append(
+            [f"H{k}", *cells, f"{rule[f'h{k}']['count']:,}"][: 3 + found["averages_scores"]]
+        )
+    header = ["class", _interval(found, "error"), "observations", "rows that judged it"]
+    return Table("The rule", header[: 3 + found["averages_scores"]], rows)
+
+
 def tables(found: Findings) -> list[Table]:
     """Those that have anything to say."""
-    title = f"Errors with the threshold set for α = {numbers.target(found['alpha'])}"
-    title = title if found["fixed_threshold"] is None else "Errors at the given threshold"
-    result = [_single_scores(found)]
+    of = " of the plain mean" if found["rule"] and found["rule"]["method"] != "raw" else ""
+    title = f"Errors{of} with the threshold set for α = {numbers.target(found['alpha'])}"
+    title = title if found["fixed_threshold"] is None else f"Errors{of} at the given threshold"
+    result = [_rule(found), _single_scores(found)]
     result += [_equal_errors(found)] if "floor" in found else []
     result.append(_curve(found, title, found["curve"]))
     if found.get("dependent") and "series" not in found:

@@ -13,6 +13,7 @@ from ldpjax.caching import Caching
 from ldpjax.exact.lattice import Lattice
 from ldpjax.exact.points import Points
 from ldpjax.inference.pareto import ParetoTail
+from ldpjax.inference.summary import Summary
 from ldpjax.inference.windows import Count
 from ldpjax.results import CONFIDENCE, Estimate, Status, Verdict
 
@@ -143,6 +144,14 @@ class Source(Caching, abc.ABC):
     def by_group(self, n: int | None, threshold: float, sign: int) -> list[Group]:
         """The figures of each group, if there are groups."""
         return []
+
+    def independent_groups(self) -> list[tuple[float, Points]] | None:
+        """Each group's share and scores, if a stream is independent draws from one of them."""
+        return None
+
+    def single_scores(self) -> Summary | Status:
+        """For a model: a large sample of the independent scores that T averages, or why not."""
+        return Status.NOT_A_MEAN
 
     def halves(self) -> tuple[Source, HeldOut] | None:
         """A source from half of the data, and the other half to test it on."""

@@ -16,6 +16,7 @@ from scipy.special import log_ndtr
 
 from ldpjax.caching import Caching, cached
 from ldpjax.exact.convolution import Floats
+from ldpjax.exact.points import Points
 from ldpjax.exact.search import first_nonnegative
 from ldpjax.inference.batch import BatchTail
 from ldpjax.inference.pareto import ParetoTail
@@ -234,6 +235,9 @@ class IndependentGroups(Grouped):
         each = 1 - (1 - confidence) / len(self.members)
         limits = [member.certified(n, threshold, sign, each) for member in self.members]
         return float(_total(limits + self._log_shares))
+
+    def independent_groups(self) -> list[tuple[float, Points]]:
+        return [(w, m.summary.points) for w, m in zip(self.shares, self.members, strict=True)]
 
     def halves(self) -> tuple[IndependentGroups, HeldOut] | None:
         halves = {k: h for k, m in zip(self.groups, self.members, strict=True) if (h := m.halves())}

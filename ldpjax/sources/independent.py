@@ -10,6 +10,7 @@ import numpy as np
 
 from ldpjax.caching import cached
 from ldpjax.exact.convolution import Floats
+from ldpjax.exact.points import Points
 from ldpjax.inference.certified import Certificate
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.inference.summary import LEADING_ROWS, Summary
@@ -102,6 +103,9 @@ class Independent(Sample):
             log_count = min(math.log(count / ENOUGH_SAMPLES) * power, -log_p)
             log_count += math.log(ENOUGH_SAMPLES)
         return float(f"{max(math.exp(min(log_count, 700)), 2 * count):.0e}")
+
+    def independent_groups(self) -> list[tuple[float, Points]]:
+        return [(1.0, self.summary.points)]
 
     def halves(self) -> tuple[Independent, HeldOut] | None:
         if self.summary.count < 2 or (self.summary.is_sorted and self.summary.count > LEADING_ROWS):

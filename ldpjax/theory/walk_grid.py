@@ -1,9 +1,9 @@
 """A random walk as a Markov chain on a grid, solved for every width at once.
 
-Each step is shared between the two grid points beside it, so that the total mass and E exp(t s) stay
-as they were. With t the Cramér root, φ(t) = 0, the chance of a far exit then keeps its exact decay
-exp(−t·distance), and the grid moves only the constant in front of it. The chain is solved under
-that tilt, where the constant is the unknown and is of order 1.
+Each step is shared between the two grid points beside it, so that the total mass and E exp(t s)
+stay as they were. With t the Cramér root, φ(t) = 0, the chance of a far exit then keeps its exact
+decay exp(−t·distance), and the grid moves only the constant in front of it. The chain is solved
+under that tilt, where the constant is the unknown and is of order 1.
 
 Between two limits, the chain's matrix I − K is Toeplitz, so Levinson's recursion solves it for each
 width in turn. It adds only positive terms here, and so small chances keep their digits.
@@ -147,7 +147,7 @@ def _binned(steps: Steps, spacing: jax.Array, tilt: jax.Array, cells: int) -> ja
 def exits(
     steps: Steps, spacing: jax.Array, tilt: jax.Array, cells: int, starts: jax.Array
 ) -> Exits:
-    """Solve the chains of up to ``cells`` states. The tilt is the Cramér root if that is positive."""
+    """Solve the chains of up to ``cells`` states. The tilt is the Cramér root, or 0."""
     mass = _binned(steps, spacing, tilt, cells)
     rises, falls, fading = mass[cells + 1 :], mass[:cells][::-1], jnp.exp(-tilt * spacing)
     # From state j, the tilted chance of leaving by the top at once.

@@ -1,7 +1,7 @@
 """Where a random walk leaves an interval, and how long a CUSUM runs.
 
-The walk is Wald's sequential test. A CUSUM repeats the walk on (0, h) until it leaves by the top, so
-its mean run length is that walk's mean length over its chance of leaving by the top (Page).
+The walk is Wald's sequential test. A CUSUM repeats the walk on (0, h) until it leaves by the top,
+so its mean run length is that walk's mean length over its chance of leaving by the top (Page).
 """
 
 from __future__ import annotations
@@ -194,9 +194,10 @@ def _log_run_length(lmgf: Lmgf, threshold: jax.Array) -> jax.Array:
 def log_run_length(lmgf: Lmgf, threshold: ArrayLike) -> jax.Array:
     """The log of the mean time until W ← max(0, W + s), from 0, reaches the threshold.
 
-    With steps from H0 that is the time to a false alarm, and with steps from H1 the delay. It is for
-    ``jit``, ``vmap`` and ``grad``, and many thresholds cost little more than one. It is NaN where
-    the threshold is over 512 standard deviations and single steps still reach a good part of it.
+    With steps from H0 that is the time to a false alarm, and with steps from H1 the delay. It is
+    for ``jit``, ``vmap`` and ``grad``, and many thresholds cost little more than one. It is NaN
+    where the threshold is over 512 standard deviations and single steps still reach a good part of
+    it.
 
     Args:
         lmgf: The law of a step, from ``empirical_lmgf`` or ``quadrature_lmgf``.

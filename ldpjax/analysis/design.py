@@ -1,0 +1,192 @@
+"""The best fixed test, sequential test and alarm among an analysis's trials."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ldpjax.analysis.search import RequiredN, central_threshold
+from ldpjax.analysis.trials import Trial, Trials
+from ldpjax.results import CONFIDENCE, Status
+from ldpjax.rules import limits, steps
+from ldpjax.rules.deployed import Alarm, Rule
+
+_FINAL_SHARE = 0.1
+"""The share of each target that a sequential test spends on deciding at its last observation. It
+adds 0.1 nat to each limit, and leaves the largest n about a fifth above the fixed test's."""
+
+MOST_STEPS = 100_000
+"""The largest n of a sequential test, whose errors are computed one observation at a time."""
+
+
+class Design(NamedTuple):
+    """A rule, and the trial that it came from; None if it is withheld."""
+
+    rule: Rule
+    trial: Trial | None = None
+
+
+def _shared(trial: Trial) -> dict[str, Any]:
+    return {"score_map": trial.score_map, "method": trial.method, "judged_range": trial.score_range}
+
+
+def _required(trial: Trial, alpha: float, beta: float) -> RequiredN:
+    """The trial's n, with a threshold midway between those that hold each error."""
+    a = trial.judged
+    if (found := a.required_n(alpha, beta)).status:
+        return found
+    n, logs = int(found.n), (math.log(alpha), math.log(beta))
+    at = central_threshold(a.h0, a.h1, n, a.sign * found.threshold, *logs)
+    for (_, _, source, sign), log_p in zip(trial.whole.hypotheses, logs, strict=True):
+        if source.refutes(n, at, sign, log_p):
+            return RequiredN(math.nan, math.nan, Status.CONTRADICTED)
+    return RequiredN(n, a.sign * at, Status.OK)
+
+
+def _holds(trial: Trial, n: int, alpha: float, beta: float) -> bool:
+    """Whether n observations are enough, which is much cheaper than finding the fewest."""
+    a = trial.judged
+    at = a.sign * a.threshold(n, alpha)
+    return not math.isnan(at) and a.h1.log_upper(n, at, -1, CONFIDENCE) <= math.log(beta)
+
+
+def _fixed(trial: Trial, n: int, threshold: float, alpha: float, beta: float) -> Rule:
+    return Rule(
+        n=n,
+        threshold=float(threshold),
+        alpha=alpha,
+        beta=beta,
+        false_alarm=trial.judged.false_alarm(n, threshold),
+        miss=trial.judged.miss(n, threshold),
+        mean_n0=float(n),
+        mean_n1=float(n),
+        mean_n0_interval=(n, n),
+        mean_n1_interval=(n, n),
+        **_shared(trial),
+    )
+
+
+def fixed(trials: Trials, alpha: float, beta: float, most: int | None = None) -> Design:
+    """The fewest observations, up to ``most``. In a tie, the simplest map wins."""
+    best, status = None, Status.NOT_SEPARATED
+    for trial in itertools.chain([trials.raw], trials.bounded()):
+        if most and not _holds(trial, most, alpha, beta):
+            continue
+        if trial.method != "raw" and trial.score_map == trials.raw.score_map:
+            continue
+        n, at, why = _required(trial, alpha, beta)
+        if why:
+            status = why if trial.method != "learned" else status
+            # A map removes the tail of one score. It does nothing about rows that err together.
+            if trial is trials.raw and {"unknown", "subjects", "pairs"} & set(trials.readings):
+                break
+        elif most is None or n <= most:
+            best, most = (trial, int(n), at), int(n) - 1
+            if n == 1:
+                break
+    if best is None:
+        return Design(Rule.withheld(alpha, beta, status))
+    return Design(_fixed(*best, alpha, beta), best[0])
+
+
+class _Walk(NamedTuple):
+    """A trial in whole steps, its groups' scores under each hypothesis, and Wald's limits."""
+
+    trial: Trial
+    groups: list[steps.Groups]
+    wald: tuple[float, float]
+
+    def under(self, k: int, sign: int) -> limits.Walks:
+        return steps.walks(self.groups[k], self.trial.score_map.bounds, sign)
+
+
+def _groups(trial: Trial) -> Any:
+    return [h.source.independent_groups() for h in trial.judged.hypotheses]
+
+
+def _walks(trials: Trials, nats: tuple[float, float]) -> Iterator[_Walk | Status]:
+    """Each bounded map as a walk, or why it gives none."""
+    if set(trials.readings) != {"independent"}:
+        yield Status.DEPENDENT_STEPS
+        return
+    for trial in trials.bounded():
+        h0, h1 = _groups(trial)
+        plan = steps.plan(h0, h1, trial.score_map.bounds, nats)
+        if isinstance(plan, Status):
+            yield plan
+        else:
+            stepped = trial.in_whole_steps(plan.offset, plan.scale)
+            yield _Walk(stepped, _groups(stepped), plan.limits)
+
+
+def _truncated(walk: _Walk, lower: int, upper: int, alpha: float, beta: float) -> Design:
+    """The test with those limits, which ends where a fixed test holds the rest of each target."""
+    n, at, status = _required(walk.trial, _FINAL_SHARE * alpha, _FINAL_SHARE * beta)
+    if status or n > MOST_STEPS:
+        return Design(Rule.withheld(alpha, beta, status or Status.TOO_MANY_STEPS))
+    # Sums are whole, so a threshold halfway between two of them is clear of ties.
+    final = math.ceil(n * at) - 0.5
+    figures: dict[str, Any] = {}
+    for k, (_, error, source, sign) in enumerate(walk.trial.judged.hypotheses):
+        low, high = sorted((sign * lower, sign * upper))
+        last = source.log_upper(int(n), at, sign, CONFIDENCE)
+        found, lengths = limits.truncated(
+            walk.under(k, sign), low, high, int(n), sign * final, last
+        )
+        mean, *interval = lengths.tolist()
+        figures |= {error: found, f"mean_n{k}": mean, f"mean_n{k}_interval": tuple(interval)}
+    rule = Rule(
+        n=int(n),
+        threshold=final / n,
+        lower=lower,
+        upper=upper,
+        alpha=alpha,
+        beta=beta,
+        **figures,
+        **_shared(walk.trial),
+    )
+    return Design(rule, walk.trial)
+
+
+def sequential(trials: Trials, alpha: float, beta: float) -> Design:
+    """The least sum of the two mean lengths."""
+    logs = [math.log((1 - _FINAL_SHARE) * level) for level in (alpha, beta)]
+    found, status = [], Status.NOT_SEPARATED
+    for walk in _walks(trials, (-logs[0], -logs[1])):
+        if isinstance(walk, Status):
+            status = walk
+        elif ends := limits.exit_limits(walk.under(0, 1), walk.under(1, -1), logs, walk.wald):
+            found.append(
+                (sum(limits.mean_length(walk.under(k, 1), *ends) for k in (0, 1)), walk, ends)
+            )
+    for _, walk, ends in sorted(found, key=lambda item: item[0]):
+        design = _truncated(walk, *ends, alpha, beta)
+        if not (status := design.rule.status):
+            # A fixed test can be the shorter where a very few observations are enough.
+            most = int((design.rule.mean_n0 + design.rule.mean_n1) / 2)
+            short = fixed(trials, alpha, beta, most)
+            return design if short.rule.status else short
+    return Design(Rule.withheld(alpha, beta, status))
+
+
+def alarm(trials: Trials, run_length: float) -> Alarm:
+    """The shortest mean delay."""
+    log_length, found, status = math.log(run_length), [], Status.NOT_SEPARATED
+    for walk in _walks(trials, (log_length, 0.0)):
+        if isinstance(walk, Status):
+            status = walk
+        elif held := limits.cusum_threshold(walk.under(0, 1), log_length, walk.wald[1]):
+            found.append((limits.delay(walk.under(1, 1), held[0]), walk, *held))
+    if not found:
+        return Alarm(status=status)
+    delay, walk, threshold, log_limit = min(found, key=lambda item: item[0])
+    short, long = (limits.delay(walk.under(1, 1), threshold, way) for way in (-1, 1))
+    return Alarm(
+        threshold=threshold,
+        run_length=max(math.exp(log_limit), run_length),
+        delay=delay,
+        delay_interval=(min(short, delay), max(long, delay)),
+        **_shared(walk.trial),
+    )

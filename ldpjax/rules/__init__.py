@@ -1,0 +1,1 @@
+"""What is deployed: a test or an alarm on mapped scores. Nothing here imports JAX."""
