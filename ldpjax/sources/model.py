@@ -181,3 +181,9 @@ class ModelSource(Source):
         if len(draws) and not len(values):
             raise ValueError(f"the statistic was not finite in any draw at n = {self.reference}")
         return Points(values, counts.astype(np.float64))
+
+    def single_scores(self) -> Any:
+        from ldpjax.sources.draws import single_scores
+
+        with self._as_written():
+            return single_scores(self.seed, self.snapshot.functions[0], self.model, self.effort[1])
