@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.calibration import cases, independent, real, series, subjects
+from experiments.calibration import cases, independent, real, rules, series, subjects
 from experiments.calibration.figures import print_rows
 
-PARTS = ("independent", "subjects", "series", "cases", "real")
+PARTS = ("independent", "subjects", "series", "cases", "real", "rules")
 
 
 def main() -> None:
@@ -31,6 +31,7 @@ def main() -> None:
         "series": lambda rng: series.study(rng, quick),
         "cases": lambda rng: [] if quick else cases.study(rng),
         "real": lambda rng: real.study(rng, folder, quick) if folder.is_dir() else [],
+        "rules": lambda rng: rules.study(rng, folder, quick),
     }
     claims = [
         claim

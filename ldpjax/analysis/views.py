@@ -23,7 +23,7 @@ from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.precision import host_float64
 from ldpjax.report.headline import is_practical
 from ldpjax.report.html import write_report
-from ldpjax.report.numbers import log_negligible
+from ldpjax.report.numbers import is_usable, log_negligible
 from ldpjax.results import CONFIDENCE, Status
 
 if TYPE_CHECKING:
@@ -32,13 +32,18 @@ if TYPE_CHECKING:
 MAIN_KINDS = ("errors", "det", "histograms", "lmgf", "rates", "tradeoff")
 SINGLE_KINDS = ("single_det", "tail", "levels")
 _BINS = 60
+_MARGIN = 3
+"""An axis of scores goes at most this many times their own range beyond it."""
 
 
 def _histograms(a: TwoClass) -> xr.Dataset:
     classes = [h.source.histogram().oriented(a.sign) for h in a.hypotheses]
-    low, high = (
-        pick(p.quantile(level) for p in classes) for pick, level in ((min, 1e-4), (max, 1 - 1e-4))
+    (low, high), bulk = (
+        np.array([min(p.quantile(q) for p in classes), max(p.quantile(1 - q) for p in classes)])
+        for q in (1e-4, 0.02)
     )
+    if margin := _MARGIN * (bulk[1] - bulk[0]):
+        low, high = max(low, bulk[0] - margin), min(high, bulk[1] + margin)
     edges = np.histogram_bin_edges([low, high], _BINS)
     span = max(find_lattice(points.values).span for points in classes)
     if span:  # Every bin must hold equally many lattice values.
@@ -80,6 +85,7 @@ def _tail(a: TwoClass) -> xr.Dataset:
     values, counts = fit.points.thinned(8)
     shares, shown = np.cumsum(counts[::-1])[::-1] / fit.samples, values > fit.level
     far = fit.quantile(-math.log(REACH * fit.samples), CONFIDENCE, 0)
+    far = min(far, fit.largest + _MARGIN * np.ptp(values))
     x = np.linspace(fit.level, max(far, fit.largest), 200)
     best, lower, upper = (fit.log_survival(x, CONFIDENCE, way) for way in (0, -1, 1))
     # The answers also allow for a subject or a stretch unlike any seen.
@@ -220,8 +226,9 @@ def _marks(found: Findings) -> dict[str, Any]:
     return marks
 
 
-def _score_map(own: Findings) -> xr.Dataset:
-    return dataset(("score",), {"value": own["values"]}, {"score": list(own["knots"])})
+def _score_map(deployed: Findings) -> xr.Dataset:
+    own, name = deployed["score_map"], "alarm" if deployed["kind"] == "alarm" else "rule"
+    return dataset(("score",), {"value": own["values"]}, {"score": list(own["knots"])}, name=name)
 
 
 def report(
@@ -237,10 +244,12 @@ def report(
         kinds.remove("errors")
     drawn = _tables(a, kinds, sizes, found["alpha"], found["fixed_threshold"])
     drawn = _shown(drawn, log_negligible(found))
+    if "levels" in drawn and not is_usable(found, drawn["levels"].attrs["used_upper"]):
+        del drawn["levels"]
     drawn["histograms"].attrs["marks"] = _marks(found)
     deployed = found.get("alarm") or (found["rule"] if is_practical(found) else None)
     if deployed and deployed["score_map"]["knots"]:
-        drawn = {"score_map": _score_map(deployed["score_map"])} | drawn
+        drawn = {"score_map": _score_map(deployed)} | drawn
     if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:
         drawn["backtest"] = checked
     comparison = None

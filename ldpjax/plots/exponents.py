@@ -34,7 +34,7 @@ def score_map(table: xr.Dataset, ax: Axes | None = None) -> Axes:
     margin = 0.15 * np.ptp(x)
     ax.plot([x[0] - margin, *x, x[-1] + margin], [y[0], *y, y[-1]], color=COLOURS[2])
     ax.plot(x, y, ".", color=COLOURS[2])
-    ax.set(xlabel="score", ylabel="mapped score")
+    ax.set(xlabel="score", ylabel=f"what the {table.attrs['name']} adds up")
     return ax
 
 

@@ -18,6 +18,9 @@ _TICKS = np.array([1e-9, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8
 def _probit_ticks(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     ticks = _TICKS[(ndtri(_TICKS) >= low) & (ndtri(_TICKS) <= high)]
+    for tick in ticks[::-1]:  # Labels need room.
+        gaps = ndtri(tick) - ndtri(ticks)
+        ticks = ticks[~((gaps > 0) & (gaps < (high - low) / 10))] if tick in ticks else ticks
     axis.set_ticks(
         ndtri(ticks),
         [f"{100 * p:g}%" if p >= 1e-4 else f"{p:.0e}".replace("-0", "-") for p in ticks],

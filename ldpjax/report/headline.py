@@ -112,10 +112,9 @@ def _false_alarms_alone(found: Findings) -> str:
 
 
 def _far_out(found: Findings, row: Findings) -> str:
-    """A warning, where the threshold is further from H0's scores than they are from each other."""
-    low, high = found["h0"]["min"], found["h0"]["max"]
-    if 2 * low - high <= row["threshold"] <= 2 * high - low:
+    if not numbers.is_far_out(found, row["threshold"]):
         return ""
+    low, high = found["h0"]["min"], found["h0"]["max"]
     return (
         f" The scores lie between {low:.4g} and {high:.4g}, so that threshold mostly shows how "
         "little they say about this level."

@@ -28,7 +28,7 @@ _OPTIONS = ["alpha", "beta", "confidence", "sequential", "run_length", "fixed_th
 _OPTIONS += ["dependence", "lower_is_h1", "log_odds", "clip"]
 
 _CAPTIONS = {
-    "score_map": "What the rule adds up for each score.",
+    "score_map": "The map from a raw score, as it is saved.",
     "errors": "Errors of T against n, with 95% bands. Triangles are bounds on withheld estimates.",
     "det": "Misses against false alarms as the threshold moves.",
     "single_det": "One score's misses against its false alarms, on probit axes, with a 95% band.",

@@ -66,12 +66,30 @@ def log_negligible(found: Findings) -> float:
 
 def brief(found: Findings, estimate: Estimate) -> str:
     """For a table: the estimate or its bound, without digits that tell nothing."""
-    if -math.inf < estimate.log_upper < (floor := log_negligible(found)):
-        text = format_probability(floor, round_up=True).replace(".00e", "e")
-        return f"< {text}{', extrapolated' if estimate.extrapolated else ''}"
-    if estimate.log_lower > math.log(0.99):
-        return "> 0.99"
-    return "not known" if not estimate.ok and estimate.log_upper == 0 else estimate.brief()
+    floor, upper = log_negligible(found), format_probability(estimate.log_upper, round_up=True)
+    mark = ", extrapolated" if estimate.extrapolated else ""
+    if -math.inf < estimate.log_upper < floor:
+        return f"< {format_probability(floor, round_up=True).replace('.00e', 'e')}{mark}"
+    if -math.inf < estimate.log_lower < floor:
+        return f"< {upper}{mark}"
+    if estimate.log_p > math.log(0.99):
+        return f"> {min(math.floor(100 * math.exp(estimate.log_lower)), 99) / 100:g}"
+    return "not known" if not estimate.ok and upper == "1" else estimate.brief()
+
+
+def is_far_out(found: Findings, threshold: float) -> bool:
+    """Whether a threshold is over ten times the range of H0's scores away from all of them."""
+    low, high = found["h0"]["min"], found["h0"]["max"]
+    return low < high and max(threshold - high, low - threshold) > 10 * (high - low)
+
+
+def is_usable(found: Findings, threshold: float) -> bool:
+    """Whether scores like those seen could pass a threshold, or it is the user's own."""
+    if threshold == found["fixed_threshold"] or not found["averages_scores"]:
+        return math.isfinite(threshold)
+    if (own := found["h1"]) is None:
+        return math.isfinite(threshold) and not is_far_out(found, threshold)
+    return bool(threshold >= own["min"] if found["lower_is_h1"] else threshold <= own["max"])
 
 
 def probability(found: Findings, estimate: Estimate) -> str:

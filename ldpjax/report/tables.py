@@ -33,14 +33,6 @@ def classes(found: Findings) -> Table:
     return Table(title, ["class", "count", "mean", "std", "min", "max"], rows)
 
 
-def _detects(found: Findings, row: Findings) -> bool:
-    """Whether the row has a threshold, and any H1 score that was seen could pass it."""
-    at, own = row["threshold"], found["h1"]
-    if own is None or found["fixed_threshold"] is not None or not found["averages_scores"]:
-        return math.isfinite(at)
-    return bool(at >= own["min"] if found["lower_is_h1"] else at <= own["max"])
-
-
 def _single_scores(found: Findings) -> Table:
     header = ["α", "threshold that holds it", "false alarm there"]
     header += ["miss there", "miss at exactly α"] if found["h1"] else []
@@ -55,7 +47,7 @@ def _single_scores(found: Findings) -> Table:
             ),
         ]
         for row in found["single_scores"]
-        if _detects(found | {"fixed_threshold": None}, row)
+        if numbers.is_usable(found, row["threshold"])
     ]
     return Table(f"Single scores, with {found['confidence']:.0%} intervals", header, rows)
 
@@ -68,11 +60,11 @@ def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
         at = numbers.threshold(found, row["threshold"], row["n"])
         if math.isnan(row["threshold"]):
             errors = [f"cannot hold α ({row['false_alarm'].status.reason})", ""][: len(names)]
-        elif not _detects(found, row):
-            at, errors = "none", ["only beyond every H1 score", ""]
+        elif not numbers.is_usable(found, row["threshold"]):
+            at, errors = "none", ["α holds only beyond the scores", ""][: len(names)]
         rows.append([f"{row['n']:,}", at, *errors])
     header = [_interval(found, name.replace("_", " ")) for name in names]
-    useful = any(_detects(found, row) for row in curve)
+    useful = any(numbers.is_usable(found, row["threshold"]) for row in curve)
     return Table(title, ["n", "threshold", *header], rows if useful else [])
 
 
@@ -90,6 +82,11 @@ def _equal_errors(found: Findings) -> Table:
     return Table("Both errors at once, for n observations of one new subject", header, rows)
 
 
+def _of_what(found: Findings) -> str:
+    """The other tables are about T, which the rule may not be."""
+    return " of the plain mean" if found["rule"] and found["rule"]["method"] != "raw" else ""
+
+
 def _groups(found: Findings, groups: Findings) -> Table:
     shown = []
     for hypothesis in ("H0", "H1"):
@@ -99,6 +96,7 @@ def _groups(found: Findings, groups: Findings) -> Table:
         shown += rows[:_MOST_GROUPS]
     n = groups["n"]
     at = f"at n = {n:,} and threshold {numbers.threshold(found, groups['threshold'], n)}"
+    at += _of_what(found)
     title = f"Each group's error {at}"
     if len(shown) < len(groups["rows"]):
         title = f"The worst {len(shown)} of {len(groups['rows']):,} groups {at} (--json has all)"
@@ -131,7 +129,7 @@ def _rule(found: Findings) -> Table:
 
 def tables(found: Findings) -> list[Table]:
     """Those that have anything to say."""
-    of = " of the plain mean" if found["rule"] and found["rule"]["method"] != "raw" else ""
+    of = _of_what(found)
     title = f"Errors{of} with the threshold set for α = {numbers.target(found['alpha'])}"
     title = title if found["fixed_threshold"] is None else f"Errors{of} at the given threshold"
     result = [_rule(found), _single_scores(found)]

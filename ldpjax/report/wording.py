@@ -102,6 +102,8 @@ def remarks(found: Findings) -> list[str]:
         sentences.append(
             f"Of the input's own windows of the test's length, these err: {', '.join(counts)}."
         )
+    if is_practical(found) and answer["method"] == "learned":
+        sentences.append("The rule's map was fitted to other rows than those that judged it.")
     if chernoff := found["chernoff"]:
         interval = f" [{chernoff['lower']:.3g}, {chernoff['upper']:.3g}]"
         known = math.isfinite(chernoff["lower"] + chernoff["upper"])
