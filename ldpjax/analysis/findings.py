@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ldpjax import checks
@@ -22,13 +21,13 @@ _SHORT = (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
 
 def classes(a: TwoClass) -> Findings:
     """The count, moments and range of each class's scores, or of its draws of T."""
-    described: Findings = {"averages_scores": a.h0.averages, "h0": None, "h1": None}
+    described: Findings = {"averages_scores": a.h0.averages, "h0": None, "h1": None, "ranges": {}}
     for name, _, source, _ in a.hypotheses:
         points = source.histogram()
         mean, std = points.moments() if points.values.size else (math.nan, math.nan)
-        ends = np.sort(a.sign * points.values[[0, -1]]) if points.values.size else [math.nan] * 2
         described[name.lower()] = {"count": round(points.total), "mean": a.sign * mean, "std": std}
-        described[name.lower()] |= {"min": ends[0] + 0.0, "max": ends[1] + 0.0}
+        ends = a.sign * points.values[[0, -1]] + 0.0 if points.values.size else [math.nan] * 2
+        described["ranges"][name.lower()] = sorted(ends)
     return described
 
 

@@ -1,4 +1,5 @@
 from . import objectives as objectives
+from .delay import ShortestDelay as ShortestDelay
 from .networks import CNN as CNN
 from .networks import MLP as MLP
 from .networks import Mixture as Mixture

@@ -114,7 +114,7 @@ def _false_alarms_alone(found: Findings) -> str:
 def _far_out(found: Findings, row: Findings) -> str:
     if not numbers.is_far_out(found, row["threshold"]):
         return ""
-    low, high = found["h0"]["min"], found["h0"]["max"]
+    low, high = found["ranges"]["h0"]
     return (
         f" The scores lie between {low:.4g} and {high:.4g}, so that threshold mostly shows how "
         "little they say about this level."

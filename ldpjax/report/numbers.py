@@ -79,7 +79,7 @@ def brief(found: Findings, estimate: Estimate) -> str:
 
 def is_far_out(found: Findings, threshold: float) -> bool:
     """Whether a threshold is over ten times the range of H0's scores away from all of them."""
-    low, high = found["h0"]["min"], found["h0"]["max"]
+    low, high = found["ranges"]["h0"]
     return low < high and max(threshold - high, low - threshold) > 10 * (high - low)
 
 
@@ -87,9 +87,10 @@ def is_usable(found: Findings, threshold: float) -> bool:
     """Whether scores like those seen could pass a threshold, or it is the user's own."""
     if threshold == found["fixed_threshold"] or not found["averages_scores"]:
         return math.isfinite(threshold)
-    if (own := found["h1"]) is None:
+    if not found["h1"]:
         return math.isfinite(threshold) and not is_far_out(found, threshold)
-    return bool(threshold >= own["min"] if found["lower_is_h1"] else threshold <= own["max"])
+    low, high = found["ranges"]["h1"]
+    return bool(threshold >= low if found["lower_is_h1"] else threshold <= high)
 
 
 def probability(found: Findings, estimate: Estimate) -> str:

@@ -25,7 +25,7 @@ def _interval(found: Findings, name: str) -> str:
 def classes(found: Findings) -> Table:
     rows = [
         [name.upper(), f"{own['count']:,}", f"{own['mean']:.6g}", f"{own['std']:.6g}"]
-        + [f"{own[end]:.6g}" for end in ("min", "max")]
+        + [f"{end:.6g}" for end in found["ranges"][name]]
         for name in ("h0", "h1")
         if (own := found[name])
     ]

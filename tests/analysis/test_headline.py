@@ -1,0 +1,52 @@
+import datetime
+import re
+
+import numpy as np
+from scipy import stats
+
+import ldpjax as ldp
+
+LEVELS = (np.arange(2000) + 0.5) / 2000
+
+
+def paragraphs(a, *arguments, **options):
+    return [" ".join(part.split()) for part in a.summary(*arguments, **options).split("\n\n")]
+
+
+def test_the_best_rule_follows_single_scores_and_the_plain_mean_is_a_detail():
+    scores = stats.t.ppf(LEVELS, 2.5)
+    a = ldp.analyze(scores, scores + 2)
+    single, rule, plain, *_ = paragraphs(a, n=[1])
+    assert single.startswith("One score") and plain.startswith("The plain mean")
+    assert rule.startswith(f"Combine {a.rule(1e-6, 1e-6).n} observations, clip")
+    assert "if the observations are independent" in rule
+    n, low, high, at = map(float, re.findall(r"-?[\d.]+\b", rule)[:4])
+    printed = a.clipped((low, high))
+    assert max(printed.false_alarm(n, at).log_upper, printed.miss(n, at).log_upper) < np.log(
+        1.01e-6
+    )
+
+
+def test_an_n_far_beyond_the_data_is_no_instruction():
+    scores = stats.norm.ppf(LEVELS)
+    answer = paragraphs(ldp.analyze(scores, scores + 0.12), n=[1])[1]
+    assert answer.startswith("These data support no practical rule")
+    assert "The best that the data support is both errors below" in answer
+
+
+def test_tables_keep_to_the_range_that_matters(data):
+    table = ldp.io.read_scores(data / "pyeer/exp1_false.txt", data / "pyeer/exp1_true.txt")
+    text = ldp.analyze(table.scores0, table.scores1, dependence="unknown").summary()
+    assert "both errors below 11.2%" in " ".join(text.split())
+    assert not re.search(r"53\.4|226\.|1 \[1, 1\]", text)
+
+
+def test_a_threshold_at_an_atom_and_a_negligible_error_are_put_in_words(tmp_path):
+    a = ldp.analyze(np.zeros(2000), np.sort(np.maximum(stats.norm.ppf(LEVELS, 1), 0)))
+    text = a.summary(0.01, 0.01, n=[1, 1000])
+    assert "just above 0" in text and "< 1e-30" in text
+    assert not re.search(r"e-\d{3}", text)
+    a.report(tmp_path / "r.html", 0.01, 0.01, n=[1, 1000])
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert f"<dd>{datetime.datetime.now(datetime.UTC):%Y-%m}" in page and "alpha = 0.01" in page
+    assert not re.search(r"e-\d{3}", page)

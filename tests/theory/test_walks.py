@@ -1,0 +1,76 @@
+import dataclasses
+import math
+
+import jax
+import numpy as np
+import pytest
+
+import ldpjax as ldp
+from ldpjax.theory.walk_grid import steps_of
+
+# Every law has this many points, and every call four thresholds, so that all share a compilation.
+POINTS = 4096
+THRESHOLDS = np.array([4.0, 25.0, 60.0, 60.0])
+
+
+def normal(mean):
+    z = np.linspace(-9, 9, POINTS)
+    return ldp.empirical_lmgf(z + mean, -(z**2) / 2)
+
+
+def two_values(values, odds):
+    return ldp.empirical_lmgf(np.resize(values, POINTS), np.log(np.resize(odds, POINTS)))
+
+
+def test_run_lengths_and_delays_match_published_values_in_float32():
+    run_lengths, delays = [335.3676, 4.586083e11, 7.273590e26], [8.383202, 50.37175, 120.3717]
+    for mean, exact in ((-0.5, run_lengths), (0.5, delays)):
+        found = ldp.log_run_length(normal(mean), THRESHOLDS)
+        np.testing.assert_allclose(found[:3], np.log(exact), atol=1e-3)
+    np.testing.assert_allclose(steps_of(normal(0.5).mirrored()).mean, -0.5, atol=1e-5)
+
+
+def test_a_walk_matches_published_values_in_float32():
+    falling, rising = (ldp.walk_exit(normal(mean), -9.0, 20.0) for mean in (-0.5, 0.5))
+    found = falling.log_up, np.log(falling.mean_steps), rising.log_down, np.log(rising.mean_steps)
+    exact = [1.154929e-9, 19.43587, 6.915518e-5, 41.43170]
+    np.testing.assert_allclose(found, np.log(exact), atol=1e-3)
+
+
+def test_the_gamblers_ruin_is_exact_and_ties_end_the_walk():
+    steps = two_values([-0.1, 0.1], [2, 1])
+    walk, up = ldp.walk_exit(steps, -0.3, 0.5), (2**3 - 1) / (2**8 - 1)
+    found = walk.log_up, walk.log_down, np.log(walk.mean_steps)
+    np.testing.assert_allclose(found, np.log([up, 1 - up, 3 * (3 - 8 * up)]), atol=1e-4)
+    # Climbing to k takes 3 (2^(k+1) − k − 2) steps. The last is far beyond any grid.
+    found = ldp.log_run_length(steps, np.array([0.1, 0.15, 0.2, 200.0]))
+    exact = [math.log(3 * (2 ** (k + 1) - k - 2)) for k in (1, 2, 2, 2000)]
+    np.testing.assert_allclose(found, exact, atol=2e-3)
+
+
+def test_a_walk_without_drift_and_one_that_never_rises():
+    found = ldp.log_run_length(two_values([-1.0, 1.0], [1, 1]), np.array([1.0, 7, 100, 5000]))
+    np.testing.assert_allclose(found, np.log([k * (k + 1) for k in (1, 7, 100, 5000)]), atol=2e-3)
+    assert np.all(ldp.log_run_length(two_values([-1.0, -2.0], [1, 1]), np.ones(4)) == np.inf)
+
+
+def test_gradients_under_jit_and_vmap_follow_the_renewal_form():
+    def log_up(mean, upper):
+        return ldp.walk_exit(
+            dataclasses.replace(steps, center=steps.center + mean), -9, upper
+        ).log_up
+
+    steps = normal(0.0)
+    slopes = jax.jit(jax.vmap(jax.grad(log_up, (0, 1)), (None, 0)))(-0.5, np.array([20.0, 30.0]))
+    # Far out, the chance is a constant times exp(2 × mean × upper).
+    np.testing.assert_allclose([*slopes[1], *np.diff(slopes[0])], [-1, -1, 20], rtol=5e-3)
+
+
+def test_bad_arguments_are_refused():
+    steps = ldp.empirical_lmgf([-1.0, 1.0])
+    with pytest.raises(ValueError, match="lower must be negative"):
+        ldp.walk_exit(steps, 1, 2)
+    with pytest.raises(ValueError, match="threshold must be positive"):
+        ldp.log_run_length(steps, [1, math.inf])
+    with pytest.raises(ValueError, match="law of one step"):
+        ldp.log_run_length(ldp.analytic_lmgf(lambda t: t**2), 1)
