@@ -57,7 +57,7 @@ def _nodes(law: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def tilted_error(rng: np.random.Generator, rule: Any, law: Any, wrong: int) -> float:
-    """The chance of that decision. Half of the streams aim at the last threshold, half at a limit."""
+    """The chance of that decision. Half of the streams aim at the threshold, half at a limit."""
     x, log_weights = _nodes(law)
     y = (1 if wrong else -1) * rule.score_map(x)
     goal = (1 if wrong else -1) * rule.score_map.sign * rule.threshold

@@ -65,8 +65,11 @@ def central_threshold(
 ) -> float:
     """Midway from the lowest threshold that holds both upper limits to the highest.
 
-    The lowest may lie just past an atom of T, where the rounding of a sum would decide.
+    The lowest may lie just past an atom of T, where the rounding of a sum would decide. One score
+    is not summed, and keeps the lowest.
     """
+    if n == 1:
+        return lowest
 
     def miss(depth: float) -> float:
         return h1.log_upper(n, -depth, -1, CONFIDENCE)

@@ -46,7 +46,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(a, tmp_path):
     )
     grouped.report(tmp_path / "r.html", 1e-3, 1e-3, n=[20, 60], compare={MARKUP: a})
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert f"Combine {grouped.required_n(1e-3, 1e-3).n} observations" in page
+    assert f"Combine {grouped.rule(1e-3, 1e-3).n} observations" in page
     assert "<script" not in page
     assert page.count("&lt;script&gt;") == 2
     assert re.findall(r'src="(.{5})', page) == ["data:"] * 10

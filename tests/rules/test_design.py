@@ -155,7 +155,7 @@ def test_dependent_rows_never_get_a_rule_for_independent_ones(tmp_path):
         assert rule.status == status and math.isnan(rule.n) and not rule.miss.ok
         assert a.rule(0.4, 0.4, True).status == a.alarm(100).status == ldp.Status.DEPENDENT_STEPS
     for use in (lambda: rule.decide(rows[0]), lambda: ldp.save(rule, tmp_path / "rule.json")):
-        with pytest.raises(ValueError, match="no rule .too few subjects"):
+        with pytest.raises(ValueError, match=r"no rule \(too few subjects"):
             use()
     assert not list(tmp_path.iterdir())
 
