@@ -131,7 +131,7 @@ def _truncated(walk: _Walk, lower: int, upper: int, alpha: float, beta: float) -
     figures: dict[str, Any] = {}
     for k, (_, error, source, sign) in enumerate(walk.trial.judged.hypotheses):
         low, high = sorted((sign * lower, sign * upper))
-        last = source.log_upper(int(n), at, sign, CONFIDENCE)
+        last = source.tail(int(n), at, sign, CONFIDENCE)
         found, lengths = limits.truncated(
             walk.under(k, sign), low, high, int(n), sign * final, last
         )

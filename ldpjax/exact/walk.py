@@ -20,6 +20,9 @@ from ldpjax.exact.convolution import Floats
 Steps = NDArray[np.int64]
 """Distinct whole numbers in increasing order, not all 0."""
 
+_UNDERFLOW = 1e-290
+"""A smaller chance counts as 0, since dividing by it could overflow. No target is near it."""
+
 
 class Figure(NamedTuple):
     """The log of a chance or a mean time, and its derivative in each step's weight."""
@@ -56,7 +59,7 @@ def exit_up(steps: Steps, weights: Floats, lower: int, upper: int) -> tuple[Figu
     visits, reach = visits[::-1], min(int(np.abs(steps).max()), states.size)
 
     def figure(values: Floats, above: float) -> Figure:
-        if not (value := values[-lower - 1]) > 0:
+        if not (value := values[-lower - 1]) > _UNDERFLOW:
             return Figure(-math.inf, 1.0 * (steps == steps[-1]))
         landed = np.concatenate([np.zeros(reach), values, np.full(reach, above)]) / value
         after = np.correlate(landed, visits)

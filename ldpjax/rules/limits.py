@@ -62,12 +62,12 @@ def mean_length(walks: Walks, lower: int, upper: int) -> float:
 
 
 def truncated(
-    walks: Walks, lower: int, upper: int, n: int, final: float, log_final: float
+    walks: Walks, lower: int, upper: int, n: int, final: float, last: Estimate
 ) -> tuple[Estimate, Floats]:
     """A test's error, and its mean length with limits, if it ends after n steps at the latest.
 
-    It errs only if the endless test would, or the fixed test of all n steps, whose upper limit is
-    ``log_final``. The sum of those two limits is its own.
+    It errs only if the endless test would, or the fixed test of all n steps, whose error is
+    ``last``. The sum of their upper limits is its own.
     """
     shares = np.array([share for share, _ in walks])
     verdicts, lengths = zip(*(w.truncated(lower, upper, n, final) for _, w in walks), strict=True)
@@ -76,8 +76,9 @@ def truncated(
     status = Status.OK
     if total(most[~ok]) > total(most[ok]):
         status = verdicts[np.where(ok, -np.inf, most).argmax()].status
-    limit = np.logaddexp(total(most), log_final)
-    return Estimate.of(total(plugin), total(least), limit, status, "walk"), shares @ lengths
+    limit = np.logaddexp(total(most), last.log_upper)
+    error = Estimate.of(total(plugin), total(least), limit, status, "walk", last.extrapolated)
+    return error, shares @ lengths
 
 
 def cusum_threshold(h0: Walks, log_run_length: float, wald: float) -> tuple[int, float] | None:
