@@ -74,7 +74,7 @@ def fixed(trials: Trials, alpha: float, beta: float, most: int | None = None) ->
     for trial in itertools.chain([trials.raw], trials.bounded()):
         if most and not _holds(trial, most, alpha, beta):
             continue
-        if trial.method != "raw" and trial.score_map == trials.raw.score_map:
+        if trial is not trials.raw and trial.score_map == trials.raw.score_map:
             continue
         n, at, why = _required(trial, alpha, beta)
         if why:

@@ -210,9 +210,8 @@ class ScoreAnalysis(Analysis):
         found = findings.answer(self, required, alpha, beta)
         # A clip removes the tail of one score. It does nothing about rows that err together.
         hopeless = required.status and self._reads("unknown", "subjects", "pairs")
-        trial = None if self.clip or hopeless else self._trials.clip(MEDIAN)
-        if trial and (clip := self.suggested_clip()):
-            clipped = trial.whole
+        if self.clip is None and not hopeless and (clip := self.suggested_clip()):
+            clipped = self.clipped(clip)
             other = clipped.required_n(alpha, beta)
             if other.status == Status.OK and not other.n > 0.9 * required.n:
                 found["suggested_clip"] = {"low": clip[0], "high": clip[1]}

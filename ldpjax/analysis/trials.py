@@ -27,7 +27,7 @@ Classes = Sequence[tuple[Rows, str]]
 
 def _read(classes: Classes, score_map: ScoreMap) -> TwoClass:
     h0, h1 = (
-        rows.read(f"H{k}", dependence, score_map, score_map.bounds).source
+        rows.read(f"H{k}", dependence, score_map, score_map.bounds).source.distribution_free()
         for k, (rows, dependence) in enumerate(classes)
     )
     return TwoClass(h0, h1, lower_is_h1=score_map.sign < 0)

@@ -239,7 +239,10 @@ def sum_tail(
     tilted = tilt_to(kept, mass / kept_mass, 0.0)
     sparse = _is_sparse(tilted.weights, n)
     chances = None
-    if not (smooth and span > 0) and (n == 2 or (sparse and n < 100)):
+    short_lattice = (
+        n * (kept[-1] - kept[0]) < _CELLS * span
+    )  # There the grid is exact, and quicker.
+    if not (smooth and span > 0) and (n == 2 or (sparse and n < 100 and not short_lattice)):
         chances = _enumerated(kept, tilted, n - 1, needed)
     if chances is None:
         chances = _gridded(kept, tilted, n - 1, needed, span, sparse, smooth and span > 0)

@@ -66,6 +66,7 @@ class Tail(Caching):
         ceiling: A value that no score can exceed.
         unseen: The tail beyond the largest score; None where the range ends there.
         smooth: Interpolate between lattice values.
+        distribution_free: In place of a tail, all that is unseen may sit at the finite ceiling.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Tail(Caching):
         ceiling: float,
         unseen: Unseen | None,
         smooth: bool = False,
+        distribution_free: bool = False,
     ) -> None:
         self.samples, self._raw = points.total, points
         self._ceiling, self._unseen, self._smooth = ceiling, unseen, smooth
@@ -91,7 +93,10 @@ class Tail(Caching):
         self._weights = self._counts / self.samples
         self._span = span / self._unit if self._x.size == standard.values.size else 0.0
         self._headroom = (ceiling - points.values[-1]) / self._unit
-        self._steps_up = not unseen and self._headroom > 0 and may_step_up(points, span)
+        # Without a fitted tail: how far above the largest score an unseen one may sit.
+        steps_up = not unseen and may_step_up(points, span)
+        self._leap = self._headroom if distribution_free else min(self._span, self._headroom)
+        self._steps_up = self._headroom > 0 and (steps_up or distribution_free)
         self._needed = float(verdicts.needed_for_a_bound(self.samples))
 
     @property
@@ -121,7 +126,7 @@ class Tail(Caching):
     ) -> float:
         """The tail under the plausible weights that move it furthest in that direction."""
         if direction > 0 and self._steps_up:
-            return self._range_limit(n, total, confidence, min(self._span, self._headroom))
+            return self._range_limit(n, total, confidence, self._leap)
         if found.log_p == -math.inf:
             return -math.inf
         influence = self._x if np.ptp(found.influence) < 1e-6 else found.influence

@@ -145,6 +145,10 @@ class Source(Caching, abc.ABC):
         """The figures of each group, if there are groups."""
         return []
 
+    def distribution_free(self) -> Source:
+        """These bounded scores with limits that need no fitted tail, if the reading has such."""
+        return self
+
     def independent_groups(self) -> list[tuple[float, Points]] | None:
         """Each group's share and scores, if a stream is independent draws from one of them."""
         return None

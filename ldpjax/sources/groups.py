@@ -6,6 +6,7 @@ exponent. Pooling the rows would average the groups inside every decision, and p
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -235,6 +236,14 @@ class IndependentGroups(Grouped):
         each = 1 - (1 - confidence) / len(self.members)
         limits = [member.certified(n, threshold, sign, each) for member in self.members]
         return float(_total(limits + self._log_shares))
+
+    def distribution_free(self) -> IndependentGroups:
+        if self._many:  # Groups that are computed as one batch keep the tail that they share.
+            return self
+        free = copy.copy(self)
+        free.members = [member.distribution_free() for member in self.members]
+        free._pooled = self._pooled.distribution_free()
+        return free
 
     def independent_groups(self) -> list[tuple[float, Points]]:
         return [(w, m.summary.points) for w, m in zip(self.shares, self.members, strict=True)]

@@ -104,6 +104,9 @@ class Independent(Sample):
             log_count += math.log(ENOUGH_SAMPLES)
         return float(f"{max(math.exp(min(log_count, 700)), 2 * count):.0e}")
 
+    def distribution_free(self) -> Independent:
+        return _DistributionFree(self.summary, self.bounds, self.ordered)
+
     def independent_groups(self) -> list[tuple[float, Points]]:
         return [(1.0, self.summary.points)]
 
@@ -115,6 +118,15 @@ class Independent(Sample):
         fitted, held = np.array_split(rows, 2)
         source = Independent(Summary().add(fitted), self.bounds, self.ordered)
         return source, functools.partial(_counted, held)
+
+
+class _DistributionFree(Independent):
+    """Bounded scores, of which any that went unseen may lie at the end of the range."""
+
+    @cached(2)
+    def side(self, sign: int) -> Tail:
+        points, span = self.summary.points.oriented(sign), self.lattice(1).span
+        return Tail(points, span, self.ceiling(sign), None, distribution_free=True)
 
 
 def _counted(rows: Floats, n: int, threshold: float, sign: int) -> tuple[Count, Verdict]:
