@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ldpjax.theory.empirical import _points
 from ldpjax.theory.lmgf import Lmgf, _Mirror, as_float, is_traced
@@ -63,7 +64,7 @@ def check_steps(lmgf: Lmgf) -> None:
     kernel = lmgf.kernel
     while isinstance(kernel, _Mirror):
         kernel = kernel.kernel
-    if kernel is not _points or (not is_traced(lmgf.n) and lmgf.n > 1):
+    if kernel is not _points or (not is_traced(lmgf.n) and np.asarray(lmgf.n) > 1):
         raise ValueError(
             "a walk needs the law of one step, from empirical_lmgf or quadrature_lmgf; a formula, "
             "a scaled LMGF or a sampled one does not give it"

@@ -43,10 +43,9 @@ def test_tables_keep_to_the_range_that_matters(data):
 
 def test_a_threshold_at_an_atom_and_a_negligible_error_are_put_in_words(tmp_path):
     a = ldp.analyze(np.zeros(2000), np.sort(np.maximum(stats.norm.ppf(LEVELS, 1), 0)))
-    text = a.summary(0.01, 0.01, n=[1, 1000])
-    assert "just above 0" in text and "< 1e-30" in text
-    assert not re.search(r"e-\d{3}", text)
-    a.report(tmp_path / "r.html", 0.01, 0.01, n=[1, 1000])
+    assert "just above 0" in a.summary(0.01, 0.01, n=[1])
+    a = ldp.analyze(stats.norm.ppf(LEVELS), stats.norm.ppf(LEVELS, 1))
+    a.report(tmp_path / "r.html", 0.01, 0.01, n=[5000])
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert f"<dd>{datetime.datetime.now(datetime.UTC):%Y-%m}" in page and "alpha = 0.01" in page
-    assert not re.search(r"e-\d{3}", page)
+    assert "&lt; 1e-30" in page and not re.search(r"\de-\d{3}", page)

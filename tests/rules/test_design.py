@@ -100,13 +100,13 @@ def test_limits_hold_on_random_heavy_tailed_samples():
 
 
 def test_a_bounded_map_assumes_nothing_of_scores_that_were_not_seen():
-    """100 rows cannot rule out that 3% of each class's scores look just like the other's."""
-    rule = ldp.analyze(even(stats.t(2), 100), even(stats.t(2, 60), 100)).rule(1e-4, 1e-4)
+    """300 rows cannot rule out that 1% of each class's scores look just like the other's."""
+    rule = ldp.analyze(even(stats.t(2), 300), even(stats.t(2, 90), 300)).rule(1e-4, 1e-4)
     assert not rule.false_alarm.extrapolated
     needed = math.ceil(
         rule.n * (rule.threshold - rule.score_map.clip[0]) / np.ptp(rule.score_map.clip)
     )
-    assert stats.binom.sf(needed - 1, rule.n, 0.03) < 1e-4
+    assert stats.binom.sf(needed - 1, rule.n, 0.01) < 1e-4
 
 
 def test_a_learned_map_wins_where_the_ratio_is_far_from_linear():

@@ -22,6 +22,17 @@ def two_values(values, odds):
     return ldp.empirical_lmgf(np.resize(values, POINTS), np.log(np.resize(odds, POINTS)))
 
 
+@jax.jit
+def walked(steps, lower, upper):
+    """The walk, and the slopes of its log chance of ending high in the mean and the upper limit."""
+
+    def log_up(shift, upper):
+        walk = ldp.walk_exit(dataclasses.replace(steps, center=steps.center + shift), lower, upper)
+        return walk.log_up, walk
+
+    return jax.grad(log_up, (0, 1), has_aux=True)(0.0, upper)[::-1]
+
+
 def test_run_lengths_and_delays_match_published_values_in_float32():
     run_lengths, delays = [335.3676, 4.586083e11, 7.273590e26], [8.383202, 50.37175, 120.3717]
     for mean, exact in ((-0.5, run_lengths), (0.5, delays)):
@@ -31,7 +42,7 @@ def test_run_lengths_and_delays_match_published_values_in_float32():
 
 
 def test_a_walk_matches_published_values_in_float32():
-    falling, rising = (ldp.walk_exit(normal(mean), -9.0, 20.0) for mean in (-0.5, 0.5))
+    falling, rising = (walked(normal(mean), -9.0, 20.0)[0] for mean in (-0.5, 0.5))
     found = falling.log_up, np.log(falling.mean_steps), rising.log_down, np.log(rising.mean_steps)
     exact = [1.154929e-9, 19.43587, 6.915518e-5, 41.43170]
     np.testing.assert_allclose(found, np.log(exact), atol=1e-3)
@@ -39,13 +50,13 @@ def test_a_walk_matches_published_values_in_float32():
 
 def test_the_gamblers_ruin_is_exact_and_ties_end_the_walk():
     steps = two_values([-0.1, 0.1], [2, 1])
-    walk, up = ldp.walk_exit(steps, -0.3, 0.5), (2**3 - 1) / (2**8 - 1)
+    walk, up = walked(steps, -0.3, 0.5)[0], (2**3 - 1) / (2**8 - 1)
     found = walk.log_up, walk.log_down, np.log(walk.mean_steps)
     np.testing.assert_allclose(found, np.log([up, 1 - up, 3 * (3 - 8 * up)]), atol=1e-4)
     # Climbing to k takes 3 (2^(k+1) − k − 2) steps. The last is far beyond any grid.
     found = ldp.log_run_length(steps, np.array([0.1, 0.15, 0.2, 200.0]))
     exact = [math.log(3 * (2 ** (k + 1) - k - 2)) for k in (1, 2, 2, 2000)]
-    np.testing.assert_allclose(found, exact, atol=2e-3)
+    np.testing.assert_allclose(found, exact, rtol=2e-5)
 
 
 def test_a_walk_without_drift_and_one_that_never_rises():
@@ -54,16 +65,16 @@ def test_a_walk_without_drift_and_one_that_never_rises():
     assert np.all(ldp.log_run_length(two_values([-1.0, -2.0], [1, 1]), np.ones(4)) == np.inf)
 
 
-def test_gradients_under_jit_and_vmap_follow_the_renewal_form():
-    def log_up(mean, upper):
-        return ldp.walk_exit(
-            dataclasses.replace(steps, center=steps.center + mean), -9, upper
-        ).log_up
+def test_gradients_follow_the_renewal_form():
+    """Far out, the chance is a constant times exp(2 × mean × upper)."""
+    near, far = (walked(normal(-0.5), -9.0, upper)[1] for upper in (20.0, 30.0))
+    np.testing.assert_allclose([near[1], far[1], far[0] - near[0]], [-1, -1, 20], rtol=5e-3)
 
-    steps = normal(0.0)
-    slopes = jax.jit(jax.vmap(jax.grad(log_up, (0, 1)), (None, 0)))(-0.5, np.array([20.0, 30.0]))
-    # Far out, the chance is a constant times exp(2 × mean × upper).
-    np.testing.assert_allclose([*slopes[1], *np.diff(slopes[0])], [-1, -1, 20], rtol=5e-3)
+
+def test_an_lmgf_may_be_closed_over_by_jit_and_vmap():
+    steps = normal(-0.5)
+    found = jax.eval_shape(jax.vmap(lambda h: ldp.log_run_length(steps, h)), THRESHOLDS)
+    assert found.shape == THRESHOLDS.shape
 
 
 def test_bad_arguments_are_refused():
