@@ -8,6 +8,7 @@ from scipy import stats
 import ldpjax as ldp
 
 
+@pytest.mark.examples  # Its gradient takes too long to compile for every run.
 def test_the_loss_is_pages_delay_and_is_least_at_the_likelihood_ratios_offset():
     z = stats.norm.ppf((np.arange(4096) + 0.5) / 4096)
     objective = ldp.detectors.ShortestDelay(335.3676)
