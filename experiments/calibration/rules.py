@@ -28,6 +28,7 @@ PAIRS: dict[str, tuple[Any, Any]] = {
     "normal": (stats.norm(), stats.norm(1)),
     "exponential": (stats.expon(), stats.expon(scale=3)),
     "Student(3)": (stats.t(3), stats.t(3, 1.5)),
+    "Student(3), far apart": (stats.t(3), stats.t(3, 8)),
     "lognormal(1.25)": (stats.lognorm(1.25), stats.lognorm(1.25, scale=5)),
     "Poisson": (stats.poisson(2), stats.poisson(4)),
     "Bernoulli": (stats.bernoulli(0.1), stats.bernoulli(0.55)),

@@ -7,13 +7,11 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-
-def option(metavar: str, about: str) -> Any:
-    return typer.Option(metavar=metavar, help=about, show_default=False)
+from ldpjax.cli.options import AllRows, DropMissing, Score, option
 
 
 def _sizes(text: str | None) -> list[float] | None:
@@ -67,9 +65,7 @@ def analyze(
     threshold: Annotated[
         float | None, option("G", "Tabulate at this threshold on the mean.")
     ] = None,
-    score: Annotated[
-        str | None, option("COL", "The scores: a header, or a position from 1.")
-    ] = None,
+    score: Score = None,
     label: Annotated[str | None, option("COL", "The column that gives each row's class.")] = None,
     labels: Annotated[str | None, option("FILE", "A separate file of class labels.")] = None,
     join: Annotated[
@@ -94,12 +90,8 @@ def analyze(
     dependence: Annotated[
         str, typer.Option(metavar="auto|independent|series|unknown", help="How rows are related.")
     ] = "auto",
-    drop_missing: Annotated[
-        bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")
-    ] = False,
-    all_rows: Annotated[
-        bool, typer.Option("--all-rows", help="Read rows that look like a total or a count too.")
-    ] = False,
+    drop_missing: DropMissing = False,
+    all_rows: AllRows = False,
     sequential: Annotated[
         bool, typer.Option("--sequential", help="Give a rule that stops as soon as it can decide.")
     ] = False,

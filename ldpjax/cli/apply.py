@@ -6,22 +6,16 @@ from typing import Annotated
 
 import typer
 
-from ldpjax.cli.analyze import option
+from ldpjax.cli.options import AllRows, DropMissing, Score, option
 
 
 def apply(
     rule: Annotated[Path, typer.Argument(metavar="RULE", help="A file from --save-rule.")],
     file: Annotated[str, typer.Argument(metavar="FILE", help="Raw scores; - is standard input.")],
-    score: Annotated[
-        str | None, option("COL", "The scores: a header, or a position from 1.")
-    ] = None,
+    score: Score = None,
     subject: Annotated[str | None, option("COL[,COL]", "Decide once for each subject.")] = None,
-    drop_missing: Annotated[
-        bool, typer.Option("--drop-missing", help="Leave out rows with missing values.")
-    ] = False,
-    all_rows: Annotated[
-        bool, typer.Option("--all-rows", help="Read rows that look like a total or a count too.")
-    ] = False,
+    drop_missing: DropMissing = False,
+    all_rows: AllRows = False,
     follow: Annotated[
         bool, typer.Option("--follow", help="Read one number a line, and answer as they arrive.")
     ] = False,

@@ -25,12 +25,8 @@ def save(detector: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """Read what :func:`save` wrote. A network has its dropout and batch statistics frozen.
 
-    Args:
-        path: The file.
-        like: For your own kind of detector, one with the same structure. A copy of it is filled.
-
-    Raises:
-        ValueError: If the file is damaged or foreign, or an array is missing or misshapen.
+    For your own kind of detector, pass one of the same structure as ``like``, and a copy of it is
+    filled. A damaged or foreign file raises ``ValueError``.
     """
     with open(path, "rb") as file:
         start = file.read(64)
