@@ -105,19 +105,16 @@ def _false_alarms_alone(found: Findings) -> str:
     if found["fixed_threshold"] is not None:
         return f"{rule}: false alarms are then {numbers.rate(error)}{condition}."
     fitted = " by an extrapolated tail" if error.extrapolated else ""
+    if numbers.is_far_out(found, row["threshold"]):
+        low, high = found["ranges"]["h0"]
+        return (
+            f"These data say little about false alarms of {level}: the scores lie between "
+            f"{low:.4g} and {high:.4g}, and with {numbers.observations(n)} the nearest threshold "
+            f"that holds it{fitted} is {numbers.threshold(found, row['threshold'], n)}{condition}."
+        )
     return (
         f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
-        f"confidence{condition}.{_if_correlated(found, n, row)}{_far_out(found, row)}"
-    )
-
-
-def _far_out(found: Findings, row: Findings) -> str:
-    if not numbers.is_far_out(found, row["threshold"]):
-        return ""
-    low, high = found["ranges"]["h0"]
-    return (
-        f" The scores lie between {low:.4g} and {high:.4g}, so that threshold mostly shows how "
-        "little they say about this level."
+        f"confidence{condition}.{_if_correlated(found, n, row)}"
     )
 
 
