@@ -6,6 +6,7 @@ exponent. Pooling the rows would average the groups inside every decision, and p
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from scipy.special import log_ndtr
 
 from ldpjax.caching import Caching, cached
 from ldpjax.exact.convolution import Floats
+from ldpjax.exact.points import Points
 from ldpjax.exact.search import first_nonnegative
 from ldpjax.inference.batch import BatchTail
 from ldpjax.inference.pareto import ParetoTail
@@ -234,6 +236,17 @@ class IndependentGroups(Grouped):
         each = 1 - (1 - confidence) / len(self.members)
         limits = [member.certified(n, threshold, sign, each) for member in self.members]
         return float(_total(limits + self._log_shares))
+
+    def distribution_free(self) -> IndependentGroups:
+        if self._many:  # Groups that are computed as one batch keep the tail that they share.
+            return self
+        free = copy.copy(self)
+        free.members = [member.distribution_free() for member in self.members]
+        free._pooled = self._pooled.distribution_free()
+        return free
+
+    def independent_groups(self) -> list[tuple[float, Points]]:
+        return [(w, m.summary.points) for w, m in zip(self.shares, self.members, strict=True)]
 
     def halves(self) -> tuple[IndependentGroups, HeldOut] | None:
         halves = {k: h for k, m in zip(self.groups, self.members, strict=True) if (h := m.halves())}
