@@ -35,12 +35,11 @@ def _one_observation(model: Callable[[int], Model], sizes: Sequence[int], key: A
 
 
 def single_scores(
-    seed: Sequence[int], statistic: Any, model: Callable[[int], Model], budget: float | None
+    key: jax.Array, statistic: Any, model: Callable[[int], Model], budget: float | None
 ) -> Summary | Status:
     """The scores of up to ``budget`` observations, or why T has no such scores."""
     if not isinstance(statistic, MeanOf):
         return Status.NOT_A_MEAN
-    key = functools.reduce(jax.random.fold_in, map(np.uint32, seed), jax.random.key(0))
     if (one := _one_observation(model, _CHECKED_SIZES, key)) is None:
         return Status.DEPENDENT_STEPS
     size = draw_of(one).size

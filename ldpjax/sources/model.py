@@ -28,6 +28,7 @@ from ldpjax.sampling.sampler import Sampler
 from ldpjax.sampling.target import Target, TooWide
 from ldpjax.sampling.weighted import MAX_ERROR
 from ldpjax.sources.base import Source
+from ldpjax.sources.draws import single_scores
 from ldpjax.theory import Lmgf, saddlepoint
 
 _REFERENCE_N = 64
@@ -181,7 +182,5 @@ class ModelSource(Source):
         return Points(values, counts.astype(np.float64))
 
     def single_scores(self) -> Any:
-        from ldpjax.sources.draws import single_scores
-
         with self._as_written():
-            return single_scores(self.seed, self.snapshot.functions[0], self.model, self.effort[1])
+            return single_scores(self.key, self.snapshot.functions[0], self.model, self.effort[1])
