@@ -105,6 +105,12 @@ def problems() -> dict[str, Problem]:
         "product of eight pixels": Problem(
             lambda x: x.sum() + 100 * jnp.prod(x[:8]), pixels, 26, count_or_and
         ),
+        "common gate of pixels": Problem(
+            lambda x: jnp.where(x[:2].sum() > 1.5, 4 * x[2:12].sum(), x[12:].sum()),
+            Bernoulli(np.full(112, 0.1)),
+            36,
+            0.01 * stats.binom.sf(8, 10, 0.1) + 0.99 * stats.binom.sf(35, 100, 0.1),
+        ),
         "patch": Problem(
             lambda x: jnp.maximum(x[8:].sum(), 20 * (x[:8].sum() - 6)),
             pixels,

@@ -138,7 +138,7 @@ class _Tour(NamedTuple):
 
     First come the strata of each jump, so that an AND precedes its operands. Then comes the base
     ladder, in which no rare jump flips. It shows which kinks the event flips anyway, and the others
-    get their strata last.
+    get their strata last. With no search, so do the gates that it held in one state.
     """
 
     state: noise.State
@@ -175,11 +175,13 @@ def _next_ladder(
 
     def without_rare_kinks() -> tuple[Rare, Weighted]:
         states = strata.observe(target, event.z.reshape(-1, target.space.size))[1].state
-        rare = strata.still_rare(target, switches, states, event.log_weight.ravel() > -jnp.inf)
+        kept = event.log_weight.ravel() > -jnp.inf
+        rare = strata.still_rare(target, switches, states, kept)
+        rare = rare if weighed else strata.with_shut_gates(rare, states, kept)
         return rare, event.where(~rare.flipped(states).reshape(event.value.shape))
 
     if layout.base:
-        kinked = base & (switches.rare & ~layout.hard).any()
+        kinked = base & ((switches.rare & ~layout.hard) | switches.common).any()
         switches, event = jax.lax.cond(kinked, without_rare_kinks, lambda: (switches, event))
     if weighed:
         drawn = weighed.importance

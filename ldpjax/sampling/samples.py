@@ -56,13 +56,15 @@ def tilted_samples(
     threshold: float,
     side: Side = "upper",
     count: int = 1024,
+    *,
+    rel_error: float = 0.1,
 ) -> TiltedSamples:
     """Weighted draws of the data given T ≥ threshold, or given T < threshold.
 
     Averages under the weights estimate averages over the detector's errors.
 
     Args:
-        key, statistic, model, side: As for :func:`tilted_tail`.
+        key, statistic, model, side, rel_error: As for :func:`tilted_tail`.
         threshold: One number.
         count: How many draws.
 
@@ -83,7 +85,7 @@ def tilted_samples(
     estimate, points, log_weights = None, list[Any](), list[Floats]()
     while sum(map(len, points)) <= count:
         own = jax.random.fold_in(one_key(key), len(points)) if points else key
-        sampler = Sampler(own, target, side, 0.1, None, points=True)
+        sampler = Sampler(own, target, side, rel_error, None, points=True)
         sampler.goal = sampler.goal._replace(effective=target.dtype.type(max(count, 400)))
         found = sampler.tail(level)
         estimate = estimate or found

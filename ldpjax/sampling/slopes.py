@@ -43,16 +43,16 @@ class Parameters(NamedTuple):
     cut: Any
 
 
-def _kernel(distance: jax.Array, weights: jax.Array) -> jax.Array:
+def _kernel(distance: jax.Array, weights: jax.Array, window: float) -> jax.Array:
     """Each point's weight on the boundary. It is exact for a line times an exponential density."""
     inside = weights * jnp.isfinite(distance)
     scale = inside @ finite(distance) / inside.sum()
     for _ in range(3):  # The mean of an exponential, censored so that far points do not count.
-        near = distance < _WINDOW * scale
-        scale = inside @ jnp.minimum(distance, _WINDOW * scale) / (inside @ near)
-    u = distance / (_WINDOW * scale)
+        near = distance < window * scale
+        scale = inside @ jnp.minimum(distance, window * scale) / (inside @ near)
+    u = distance / (window * scale)
     return finite(
-        jnp.where(u < 1, weights * jnp.exp(_WINDOW * u) * (4 - 6 * u), 0) / (_WINDOW * scale)
+        jnp.where(u < 1, weights * jnp.exp(window * u) * (4 - 6 * u), 0) / (window * scale)
     )
 
 
@@ -101,7 +101,9 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
 
         length, outward, jumps = target.each(shape, z, steps)
     tied = ties.are_tied(plain) & (pixels or not smooth)
-    kernel = _kernel(jnp.where(length > 0, (value - cut) / length, jnp.inf), weights)
+    # Distances in T itself can be far from exponential, so without a slope the window is narrow.
+    window = _WINDOW if smooth else _WINDOW / 3
+    kernel = _kernel(jnp.where(length > 0, (value - cut) / length, jnp.inf), weights, window)
     boundary = jnp.where(tied, 0, finite(kernel / length))
     continuous = smooth & ~tied
     if smooth and isinstance(target.space, Noise):

@@ -20,17 +20,21 @@ from ldpjax.sampling.weighted import finite
 
 _RARE = 1 / 512
 """A ladder's thousands of moves find by themselves a switch that flips more often than this."""
-_KINDS = ("kinks", "steep", "gaps", "equal", "hard")
+_KINDS = ("gates", "kinks", "steep", "gaps", "equal", "hard")
 COMMON = 0.05
 """Where this share of draws flips one rare switch or another, the switches are only noise."""
 
 
 class Rare(NamedTuple):
-    """For each element of a switch: whether it is rare, its usual state, its distance's spread."""
+    """For each element of a switch: whether it is rare, its usual state, its distance's spread.
+
+    ``common`` marks the gates that plain draws flip freely.
+    """
 
     rare: jax.Array
     usual: jax.Array
     spread: jax.Array
+    common: jax.Array
 
     def flipped(self, states: jax.Array) -> jax.Array:
         """Whether each row of states flips a rare switch."""
@@ -73,7 +77,7 @@ def flattened(seen: Seen) -> Switch:
 class Layout(NamedTuple):
     """For each element, its operation's number and its kind, as a field of ``Seen``.
 
-    Kinks are numbered below ``base``, and jumps above it, each in the program's order.
+    Gates and kinks are numbered below ``base``, and jumps above it, each in the program's order.
     """
 
     operation: Any
@@ -89,7 +93,7 @@ def layout_of(target: Target) -> Layout:
     seen = jax.eval_shape(target.watched, target.point)[1]
     kinds = [(kind, x.state.size) for kind in _KINDS for x in getattr(seen, kind)]
     operation = np.repeat(np.arange(len(kinds)), [size for _, size in kinds])
-    kind, base = np.array([kind for kind, _ in kinds], str)[operation], len(seen.kinks)
+    kind, base = np.array([kind for kind, _ in kinds], str)[operation], len(seen.gates + seen.kinks)
     return Layout(operation + (operation >= base), kind, base)
 
 
@@ -115,6 +119,7 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     layout, share = layout_of(target), drawn.state.mean(axis=0)
     usual = share > 0.5
     rare = jnp.abs(share - usual) <= _RARE
+    rare, common = rare & (layout.kind != "gates"), ~rare & (layout.kind == "gates")
     if not isinstance(target.space, Pixels):
         # Continuous operands are never equal, and discrete ones repeat their values.
         rare &= (layout.kind != "equal") | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
@@ -123,7 +128,7 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     rare &= (layout.kind != "steep") | (spread > 3)
     rare &= (layout.kind != "gaps") | (drawn.distance.min(axis=0) < 0.1 * spread)
     rare &= _share_of_operation(layout, (drawn.state != usual) & rare) < COMMON
-    return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
+    return Rare(rare, usual, jnp.where(spread > 0, spread, 1), common)
 
 
 def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
@@ -135,3 +140,12 @@ def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Arra
     crossed = _share_of_operation(layout, flipped, kept) > 4 * _RARE
     jumped = jnp.mean(flipped, axis=0, where=kept[:, None]) > 0.25
     return switches._replace(rare=switches.rare & ~jnp.where(layout.hard, jumped, crossed))
+
+
+def with_shut_gates(switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
+    """Add the common gates that a ladder held in one state. It saw nothing of the other."""
+    share = jnp.mean(states, axis=0, where=kept[:, None])
+    shut = switches.common & (jnp.minimum(share, 1 - share) <= 4 * _RARE)
+    return switches._replace(
+        rare=switches.rare | shut, usual=jnp.where(shut, share > 0.5, switches.usual)
+    )

@@ -12,6 +12,7 @@ Gradients pass through ``stop_gradient`` and rounding here. Values are those of 
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -29,7 +30,10 @@ _PRODUCTS = {"mul", "min", "reduce_prod", "reduce_min"}
 """On zeros and ones, these are AND too."""
 _SAME_DISTANCE = {"not", "convert_element_type", "copy"}
 _LAYOUT = {"broadcast_in_dim", "concatenate", "reshape", "rev", "slice", "squeeze", "transpose"}
-_NUMERICAL = re.compile(r"jax.*scipy|^_?(searchsorted|interp|hypot|sinc|take|var|std)\w* ")
+_NUMERICAL = re.compile(
+    rf"(?=.* at {re.escape(os.path.dirname(jax.__file__) + os.sep)})"
+    r"(.*scipy.\w+\.py|_?(searchsorted|interp|hypot|sinc|take|var|std))"
+)
 """Library functions whose comparisons only choose between formulas for one continuous result."""
 _MAX_KINKS, _MAX_SIGMOIDS = 256, 1024
 """A wider layer is taken as smooth: no one of its units decides."""
@@ -64,6 +68,11 @@ class Seen(NamedTuple):
     steep: list[Switch]
     kinks: list[Switch]
     opaque: list[tuple[()]]
+
+    @property
+    def gates(self) -> list[Switch]:
+        """The switches of so few elements that each may choose between whole formulas."""
+        return [x for x in self.kinks + self.equal + self.hard if x.state.size <= 4]
 
     @classmethod
     def nothing(cls) -> Seen:
@@ -173,7 +182,7 @@ def _run(closed: Any, inputs: Sequence[_Value], seen: Seen, binary: bool) -> lis
         arrays, random = [x.array for x in given], any(x.random for x in given)
         inner = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
         source = inner and str(getattr(inner, "jaxpr", inner).debug_info.func_src_info)
-        entered = random and inner and not _NUMERICAL.search(source)
+        entered = random and inner and not _NUMERICAL.match(source)
         if entered and name in ("jit", "closed_call", "checkpoint"):
             known.update(zip(equation.outvars, _run(inner, given, seen, binary), strict=True))
             continue

@@ -57,7 +57,7 @@ def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
     ordered, info = xp.sort(draws), np.finfo(dtype)
     _, tied, blur = _rounding(ordered, dtype, xp)
     size = xp.abs(xp.where(xp.isfinite(thresholds), thresholds, 0))
-    slack = float(info.eps) * size * xp.where(tied, _SUM_ROUNDING, 2) + xp.where(tied, 8 * blur, 0)
+    slack = float(info.eps) * size * xp.where(tied, _SUM_ROUNDING, 1) + xp.where(tied, 8 * blur, 0)
     with np.errstate(invalid="ignore", over="ignore"):
         spread = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]
         exact = thresholds - xp.where(spread > 0, xp.minimum(slack, _NEGLIGIBLE * spread), slack)
@@ -73,7 +73,7 @@ def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
     values = np.sort(values[np.isfinite(values)]).astype(np.float64)
     slack, tied, _ = _rounding(values, dtype, np) if len(values) > 1 else (0.0, False, 0.0)
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
-    if not tied or len(starts) < 2:
+    if not tied or np.sum(np.diff(starts, append=len(values)) > 1) < 2:
         return Lattice()
     points = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
     lattice = lattice_within(points, slack / 2)
