@@ -101,12 +101,12 @@ def can_search(target: Target) -> bool:
 
 
 def _sites(seen: Seen, most: int) -> tuple[Any, Any]:
-    """The inputs to push, as 2·index + (1 if downward), and whether all of their kind are pushed.
+    """The inputs to push, by index, and whether all of their kind are pushed.
 
     Operations share the starts evenly. Smooth ones take fewer, as gradients see part of the way.
     """
-    sizes = np.array([2 * x.size for x in seen.sharp + seen.smooth], int)
-    wanted = np.where(np.arange(len(sizes)) < len(seen.sharp), sizes, np.minimum(sizes, most // 4))
+    sizes = np.array([x.size for x in seen.sharp + seen.smooth], int)
+    wanted = np.where(np.arange(len(sizes)) < len(seen.sharp), sizes, np.minimum(sizes, most // 8))
     shares = [s for s in range(1, most + 1) if np.minimum(wanted, s).sum() <= most]
     counts = np.minimum(wanted, max(shares, default=1))
     rng, offsets = np.random.default_rng(0), np.cumsum(sizes) - sizes
@@ -180,7 +180,7 @@ def search(state: noise.State, target: Target, cut: jax.Array) -> tuple[noise.St
         """That input of the program, or T for the site −1; and T."""
         value, seen = target.watched(z)
         inputs = jnp.concatenate([value[None], *(x.ravel() for x in seen.sharp + seen.smooth)])
-        return inputs[site // 2 + 1] * jnp.where((site >= 0) & (site % 2 == 1), -1, 1), value
+        return inputs[site + 1], value
 
     def differenced(z: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
         values = jax.vmap(target)(z + _TOLERANCE * jnp.eye(size + 1, size, dtype=dtype))

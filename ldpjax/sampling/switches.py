@@ -22,9 +22,10 @@ import jax.numpy as jnp
 
 _COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne"}
 _EXTREMES = {"max", "min", "reduce_max", "reduce_min", "argmax", "argmin"}
+_ORDERS = {"top_k", "sort", "cummax", "cummin", "clamp", "reduce_window_max", "reduce_window_min"}
 _STEPS = {"floor", "ceil", "round", "sign"}
 _SIGMOIDS = {"logistic", "tanh", "erf", "erfc"}
-_SMOOTH = _SIGMOIDS | {"exp", "abs", "integer_pow", "pow", "square", "sort"}
+_SMOOTH = _SIGMOIDS | {"exp", "abs", "integer_pow", "pow", "square"}
 _ALL = {"and": True, "reduce_and": True, "or": False, "reduce_or": False}
 _PRODUCTS = {"mul", "min", "reduce_prod", "reduce_min"}
 """On zeros and ones, these are AND too."""
@@ -50,7 +51,7 @@ class Seen(NamedTuple):
     """What one run of the program showed, an entry for each operation.
 
     Attributes:
-        sharp: The inputs of comparisons, maxima and rounding.
+        sharp: The inputs of comparisons, maxima and rounding, signed in each way that can tell.
         smooth: The inputs of other nonlinear operations.
         hard: Comparisons and their ANDs and ORs, across which T may jump.
         equal: Tests of equality, which are switches only if their operands are discrete.
@@ -120,7 +121,7 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
         return None
     if name in _COMPARISONS:
         gap = _real(arrays[0]) - _real(arrays[1])
-        seen.sharp.append(gap)
+        seen.sharp.extend([gap, -gap])
         own = Switch(out, jnp.abs(gap))
         for last in seen.hard[-1:] if name not in ("eq", "ne") else ():
             if last.state.shape == out.shape:
@@ -129,9 +130,10 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
                 seen.gaps.append(Switch(own.state == last.state, apart))
         (seen.equal if name in ("eq", "ne") else seen.hard).append(own)
         return jnp.abs(gap)
-    if name in _EXTREMES | _STEPS | _SMOOTH:
+    if name in _EXTREMES | _ORDERS | _STEPS | _SMOOTH:
+        signs = (-1,) if "min" in name else (1,) if re.search("max|top|exp", name) else (1, -1)
         sites = seen.smooth if name in _SMOOTH else seen.sharp
-        sites += [_real(x.array) for x in inputs if x.random]
+        sites += [sign * _real(x.array) for x in inputs if x.random for sign in signs]
     if name in _SIGMOIDS and out.size <= _MAX_SIGMOIDS:
         seen.steep.append(Switch(arrays[0] > 0, jnp.abs(arrays[0])))
     small = max(map(jnp.size, arrays)) <= _MAX_KINKS

@@ -33,29 +33,28 @@ def thresholds_of(threshold: Any) -> NDArray[np.float64]:
     return array
 
 
-def _rounding(ordered: Any, dtype: Any, xp: Any) -> tuple[Any, Any, Any]:
-    """For sorted draws: the rounding of a sum of their size, whether most of them tie within it,
-    and the most by which tied ones differ."""
+def _ties(ordered: Any, dtype: Any, xp: Any) -> tuple[Any, Any]:
+    """Whether most sorted draws tie within the rounding of a sum, and by how much they differ."""
     ordered = xp.where(xp.isfinite(ordered), ordered, 0)
-    slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * xp.abs(ordered).max()
+    size = xp.maximum(xp.abs(ordered[1:]), xp.median(xp.abs(ordered)))
     gaps = xp.abs(xp.diff(ordered))
-    middle = gaps[len(gaps) // 8 : len(gaps) - len(gaps) // 8]
-    small = xp.where(middle <= slack, middle, 0)
+    small = gaps <= _SUM_ROUNDING * float(np.finfo(dtype).eps) * size
+    middle = slice(len(gaps) // 8, len(gaps) - len(gaps) // 8)
+    blurs = xp.where(small, gaps, 0)[middle]
     # Ties leave the spread to the gaps between them. In a continuous law the small gaps hold it.
-    tied = (small.sum() <= 0.1 * middle.sum()) & ((gaps <= slack).mean() > 0.5)
-    return slack, tied, small.max(initial=0)
+    return (blurs.sum() <= 0.1 * gaps[middle].sum()) & (small.mean() > 0.5), blurs.max(initial=0)
 
 
 def are_tied(draws: jax.Array) -> jax.Array:
     """Whether most plain draws of T tie with another."""
-    return _rounding(jnp.sort(draws), draws.dtype, jnp)[1]
+    return _ties(jnp.sort(draws), draws.dtype, jnp)[0]
 
 
 def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
     """Each threshold's tail as the event sign·T ≥ cut, given plain draws of T. NumPy or JAX."""
     xp: Any = jnp if isinstance(draws, jax.Array) else np
     ordered, info = xp.sort(draws), np.finfo(dtype)
-    _, tied, blur = _rounding(ordered, dtype, xp)
+    tied, blur = _ties(ordered, dtype, xp)
     size = xp.abs(xp.where(xp.isfinite(thresholds), thresholds, 0))
     slack = float(info.eps) * size * xp.where(tied, _SUM_ROUNDING, 1) + xp.where(tied, 8 * blur, 0)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -71,7 +70,8 @@ def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
 def lattice_of(values: NDArray[Any], dtype: Any) -> Lattice:
     """The lattice that a sample of computed values lies on, if any."""
     values = np.sort(values[np.isfinite(values)]).astype(np.float64)
-    slack, tied, _ = _rounding(values, dtype, np) if len(values) > 1 else (0.0, False, 0.0)
+    tied = len(values) > 1 and _ties(values, dtype, np)[0]
+    slack = _SUM_ROUNDING * float(np.finfo(dtype).eps) * np.abs(values).max(initial=0)
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > slack)
     if not tied or np.sum(np.diff(starts, append=len(values)) > 1) < 2:
         return Lattice()

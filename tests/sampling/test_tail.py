@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import ldpjax as ldp
 from experiments import hidden_ways, sampling_accuracy
+from experiments.reliability_problems import PROBLEMS
 from ldpjax import Status
 from ldpjax.models import IID, Bernoulli, Normal, Simulator
 from ldpjax.sampling import estimate, kernels
@@ -169,6 +170,12 @@ def test_a_steep_staircase_is_not_taken_for_a_missed_impulse():
 def test_a_small_threshold_is_not_a_tie_with_zero():
     found = ldp.tilted_tail(KEY, lambda x: jax.nn.relu(x[0] - 2), Normal(0.0, 1.0, 2), 1e-6)
     close(found, LOG_Q(2))
+
+
+def test_a_long_tail_on_the_other_side_is_not_taken_for_a_lattice():
+    _, margin, p = PROBLEMS["rp31"]
+    for key in jax.random.split(KEY, 20):
+        close(ldp.tilted_tail(key, margin, Normal(0.0, 1.0, 2), 0.0, "lower"), math.log(p))
 
 
 def test_an_overflow_is_a_status_where_it_would_carry_the_estimate():
