@@ -212,7 +212,8 @@ def _next_ladder(
         jnp.logaddexp(tour.log_known, log_p),
         summed,
         stratified,
-        tour.methods | ((log_p > -jnp.inf) & (jnp.arange(3) == 2 - new.tilted)),
+        tour.methods
+        | (((log_p > -jnp.inf) | (base & ~new.negligible)) & (jnp.arange(3) == 2 - new.tilted)),
     )
 
 

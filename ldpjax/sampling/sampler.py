@@ -120,9 +120,9 @@ class Sampler:
             return self.lattice.cut(threshold, self.sign)
         return float(ties.cuts_of(np.float64(threshold), self.draws, self.sign, self.target.dtype))
 
-    def _run(self, cut: float) -> Found:
+    def _run(self, cut: float, depth: float = -math.inf) -> Found:
         with progress.shown(self.target) as target, np.errstate(over="ignore"):
-            goal = self.goal._replace(cut=np.asarray(cut, target.dtype))
+            goal = self.goal._replace(cut=target.dtype.type(cut), depth=target.dtype.type(depth))
             run = jax.block_until_ready(estimate(target, self._plain, goal))
         return run if self.points else run.without_points()
 
@@ -156,7 +156,8 @@ class Sampler:
             run.parts + (run.below,) * bool(cut < aim), self.target.dtype.type(cut)
         )
         log_p, error, _ = map(float, found)
-        near = run.status == Status.OK and log_p > float(run.total.log_p) - inverse.WINDOW
+        sound = run.status == Status.OK or (run.status == Status.NO_EVENTS and cut < aim)
+        near = sound and log_p > float(run.total.log_p) - inverse.WINDOW
         return (
             _answer(found, confidence, _method(run)) if near and error <= self.goal.error else None
         )
@@ -210,8 +211,10 @@ class Sampler:
             if std > 0 and 0 < (deviate := (cut - self.sign * mean) / std) < 1e3:
                 # For a normal T the grid has a step of 1.5 nats below the cut, or of 6 above it.
                 nats = 1.5 if can_search(self.target) else -6.0
-                aim = self.sign * mean + std * math.sqrt(2 * nats * (deviate**2 / 2 // nats))
-                yield aim, self.run(aim)
+                depth = nats * (deviate**2 / 2 // nats)
+                aim = self.sign * mean + std * math.sqrt(2 * depth)
+                # A tail that falls much faster may never get there.
+                yield aim, self.run(aim, -1.25 * depth - 4)
 
         cut = self.cut(threshold)
         return Estimate.of(*self._verdict(cut, confidence, runs(cut)))
