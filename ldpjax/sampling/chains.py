@@ -38,7 +38,7 @@ def at_tilts(
         leaps = jnp.minimum(kernels.leaps_for(target, sizes[kind].min() / 2, smooth), 4)
         state, new, accepted = kernels.step(state, evaluate, old, own, leaps, kind == 1)
         accepted = accepted.reshape(-1, _CHAINS).mean(axis=1)
-        ratio = kernels.tuned(target, sizes[kind], accepted, smooth, False) / sizes[kind]
+        ratio = kernels.tuned(target, sizes[kind], accepted, smooth) / sizes[kind]
         sizes = sizes.at[kind].multiply(jnp.where(index < warm_up, ratio**0.3, 1))
         return (state, new, sizes), (new.value, accepted)
 

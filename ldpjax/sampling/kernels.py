@@ -150,16 +150,13 @@ def leaps_for(target: Target, size: jax.Array, tilted: Any) -> jax.Array:
     return jnp.where(long, jnp.minimum(jnp.ceil(1.1 / size), _MAX_LEAPS), 1).astype(jnp.int32)
 
 
-def tuned(
-    target: Target, size: jax.Array, accepted: jax.Array, tilted: Any, bent: Any
-) -> jax.Array:
+def tuned(target: Target, size: jax.Array, accepted: jax.Array, tilted: Any) -> jax.Array:
     """The next size, after a move that was accepted that often.
 
-    A bent law is stiffest above its centre. A particle that sticks there is copied at every rung,
-    and most runs then fall short. So its moves are kept small enough to be nearly always accepted.
+    Under a tilt, a high particle that sticks is copied at every rung, and most runs then fall
+    short. So Hamiltonian moves are kept small enough to be nearly always accepted.
     """
-    smooth, stiff = (0.5, 0.6) if isinstance(target.space, Pixels) else (0.75, 0.9)
-    goal = jnp.where(tilted, jnp.where(bent, stiff, smooth), 0.35)
+    goal = jnp.where(tilted, 0.55 if isinstance(target.space, Pixels) else 0.9, 0.35)
     return jnp.clip(size * jnp.exp(1.5 * (accepted - goal)), 1e-9, 1.0).astype(size.dtype)
 
 

@@ -98,7 +98,10 @@ def _moved(
     # Equal values say nothing. Short of the goal, they get many moves in which to find another.
     there = jnp.where(guided, law.nearest == jnp.inf, (p.value >= cut).all())
     patience = jnp.where(there, 1, jnp.where(guided, 64, 16))
-    most = jnp.where((work.ladder.kind == pilot.PATIENT_LEVELS) | (law.bend > 0), 0.3, 0.55)
+    # Flips draw pixels nearly afresh. Moves in noise lag most in the upper tail, which T's
+    # correlation hardly shows, and so does any move under a bent tilt.
+    slow = law.bend > 0 if isinstance(target.space, Pixels) else tilted
+    most = jnp.where(slow | (work.ladder.kind == pilot.PATIENT_LEVELS), 0.2, 0.55)
 
     # Under a tilt the highest particles are the parents of the next rungs, and the likeliest to
     # stick. So they count most, both in tuning the moves and in judging them.
@@ -120,9 +123,7 @@ def _moved(
             state, evaluate, old, kernels.Move(law, size), leaps, block
         )
         weights, after = jnp.where(tilted, watched(old) ** 3, 1), watched(new)
-        better = kernels.tuned(
-            target, size, weights @ accepted / weights.sum(), tilted & ~block, law.bend > 0
-        )
+        better = kernels.tuned(target, size, weights @ accepted / weights.sum(), tilted & ~block)
         sizes = jnp.where(tuning & (jnp.arange(2) == block), better, sizes)
         both = jnp.stack([before - before[0], after - after[0], after - before]).var(axis=1)
         memory = jnp.where(
