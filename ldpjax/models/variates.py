@@ -44,7 +44,7 @@ def far_normal(bits: jax.Array, more: Callable[[], jax.Array], dtype: Any) -> ja
         tail = unit(rest, dtype, unit(more(), dtype))
         return jnp.where(2 * tail < _FAR, jnp.where(above, -1, 1) * ndtri(tail), z)
 
-    needed = 2 * unit(_folded(bits)[1].min(initial=2**31), dtype) < _FAR
+    needed = 2 * unit(_folded(bits)[1].min(initial=jnp.uint32(2**31)), dtype) < _FAR
     return jax.lax.cond(needed, refined, lambda z: z, bulk_normal(bits, dtype))
 
 
