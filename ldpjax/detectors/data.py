@@ -78,6 +78,7 @@ class Examples:
 
     Attributes:
         pool: All rows, or the model, for the device.
+        model: The model as it was given, or None.
         count: The number of rows; ∞ for a model.
         shape: The shape of one row.
         weights: Each row's, or None. Rows are drawn in proportion to them.
@@ -87,9 +88,11 @@ class Examples:
     def __init__(self, name: str, source: Any, weights: Any = None) -> None:
         self.name, self.count, self.least_held_out = name, math.inf, 0
         self.weights: Any = None
+        self.model: Any = None
         if is_model(source):
             if weights is not None:
                 raise ValueError(f"{name} is a model, so it has no rows to weigh")
+            self.model = source
             self.pool = uncommitted(pure_model(source))
             self.shape = draw_of(source).shape or (1,)
             return

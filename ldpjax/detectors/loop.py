@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from ldpjax.detectors.data import FOLDS, Split, batch
@@ -155,6 +156,27 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
     return run._replace(params=params, rest=rest, optimizer=state, step=stop), means[0], means[1]
 
 
+@jax.jit
+def descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, Any, Any]:
+    """Train up to step ``stop``: the new state, the candidate's weights and state, and the loss.
+
+    The loss is NaN if a weight is not finite.
+    """
+    moved, candidate, loss = _descend(plan, splits, run, stop)
+    finite = jnp.stack([jnp.isfinite(w).all() for w in jax.tree.leaves(candidate)]).all()
+    rest = _state_of(plan, splits, moved, candidate)
+    return moved, (candidate, rest), jnp.where(finite, loss, jnp.nan)
+
+
+def check_finite(losses: Any, step: int) -> None:
+    """Refuse a run whose losses are not all finite."""
+    if not np.isfinite(losses).all():
+        raise ValueError(
+            f"training diverged: the loss was not finite by step {step}. "
+            "Lower the learning rate, or check the detector and the objective"
+        )
+
+
 def _held_out_losses(plan: Plan, splits: list[Split], params: Any, rest: Any) -> jax.Array:
     """The validation loss with each fold left out in turn: (FOLDS,)."""
     x = jnp.concatenate(
@@ -183,12 +205,11 @@ def advance(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple
     """Train up to step ``stop``, and judge the result.
 
     Returns:
-        The new state, and the round's training and validation losses. They are NaN if a weight is
-        not finite. A run that has ended stays as it is.
+        The new state, and the round's training and validation losses. The first is NaN if a weight
+        is not finite. A run that has ended stays as it is.
     """
     active = run.strikes < plan.patience
-    moved, candidate, loss = _descend(plan, splits, run, stop)
-    rest = _state_of(plan, splits, moved, candidate)
+    moved, (candidate, rest), loss = descend(plan, splits, run, stop)
     losses = _held_out_losses(plan, splits, candidate, rest)
     start = jnp.where(stop == 0, losses, run.start)
     worse = _clearly_above(losses, run.best)
@@ -201,9 +222,7 @@ def advance(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple
         kept_step=kept_step,
         strikes=jnp.where(worse, run.strikes + 1, 0),
     )
-    finite = jnp.stack([jnp.isfinite(w).all() for w in jax.tree.leaves(candidate)]).all()
-    report = jnp.where(finite, jnp.stack([loss, losses.mean()]), jnp.nan)
-    return optax.tree.where(active, moved, run), report
+    return optax.tree.where(active, moved, run), jnp.stack([loss, losses.mean()])
 
 
 begin_many = jax.jit(jax.vmap(begin, (None, 0, 0, 0)))

@@ -116,7 +116,8 @@ class LogMiss(RateObjective):
         """The error for rows that cannot show α."""
         return ValueError(
             f"too few rows of H0 to see alpha = {math.exp(self.log_alpha):.3g} at n = {self.n}: "
-            f"{shortage}. Raise alpha or n, or give more rows"
+            f"{shortage}. Raise alpha or n, give more rows, or give train a model of each class, "
+            "with that of H0 in a form that the sampler takes, such as models.Simulator"
         )
 
     def check(self, scores0: ArrayLike, distinct: float = 1.0) -> None:
@@ -143,6 +144,7 @@ def log_miss(n: int, alpha: float) -> LogMiss:
 
     Up to n = 16 it is the exact miss of the samples' own laws, and beyond that a saddlepoint's.
     Scores of H0 that are too few to see α raise ``ValueError``: 20/α are needed for n = 1, and far
-    fewer as n grows.
+    fewer as n grows. With a model of each class, ``train`` samples the rare errors instead, and
+    optimizes the true miss at any α.
     """
     return LogMiss(int(checks.observations(n)), math.log(checks.level("alpha", alpha)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,11 +23,12 @@ from rich.console import Console
 from rich.progress import track
 
 from ldpjax import checks
-from ldpjax.detectors import conditioning, loop, objectives, trainable
+from ldpjax.detectors import conditioning, loop, objectives, rare, trainable
 from ldpjax.detectors.data import FOLDS, Examples, draw
 from ldpjax.detectors.networks import Mixture, named_classes
 from ldpjax.detectors.rows import is_model, power_of_two
 from ldpjax.detectors.scoring import scores
+from ldpjax.detectors.tails import can_tilt
 from ldpjax.devices import full_precision, uncommitted
 from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.distributions import pure_model
@@ -37,6 +38,9 @@ Objective = str | Callable[..., jax.Array]
 MAX_RUNS = 1024
 _MOST_BATCH_VALUES = 2**22
 """The largest batch of one class that is chosen so as to see α."""
+_LARGE_ROW = 512
+_LEAST_STRATA = 64
+"""With fewer, under 10 lie in the window around the threshold."""
 
 _NAMED = {
     "cross_entropy": Partial(objectives.cross_entropy),
@@ -135,9 +139,29 @@ def _sized_to_see_alpha(
     return dataclasses.replace(options, batch_size=size)
 
 
+def _needs_sampler(loss: Any, classes: list[Examples], options: Options) -> bool:
+    """Whether a batch of plain draws is too small to see α, and models can stand in for it."""
+    if not isinstance(loss, objectives.LogMiss) or any(c.model is None for c in classes):
+        return False
+    size = options.batch_size or _batch_size(classes[0], is_rate=True)
+    return 4 * loss.rows > size and can_tilt(classes[0].model)
+
+
+def _sized_for_sampler(loss: objectives.LogMiss, null: Examples, options: Options) -> Options:
+    """A batch holds one draw of n rows from each stratum."""
+    if options.batch_size and options.batch_size < _LEAST_STRATA * loss.n:
+        raise loss.refusal(f"each step needs a batch_size of {_LEAST_STRATA * loss.n:,} or more")
+    large_rows = math.prod(null.shape) > _LARGE_ROW
+    return dataclasses.replace(
+        options,
+        batch_size=options.batch_size or loss.n * (128 if large_rows else 512),
+        steps=options.steps or (400 if large_rows else 2000),
+    )
+
+
 def _batch_size(examples: Examples, is_rate: bool) -> int:
     """A rate depends on rare scores, so it needs large batches."""
-    large_rows = math.prod(examples.shape) > 512
+    large_rows = math.prod(examples.shape) > _LARGE_ROW
     return (256 if large_rows else 4096) if is_rate else 32 if large_rows else 128
 
 
@@ -162,6 +186,19 @@ def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options
     )
 
 
+def _stops(plan: loop.Plan, progress: bool | None) -> Iterable[int]:
+    """The step that ends each round, from 0."""
+    stops = np.unique(np.linspace(0, plan.steps, loop.ROUNDS + 1).astype(np.int32))
+    console = Console(stderr=True)
+    shown = console.is_terminal if progress is None else progress
+    return track(stops, "Training", console=console, transient=True) if shown else stops
+
+
+def _history(steps: Any, loss: Any, held_out: Any, kept_step: int) -> xr.Dataset:
+    columns = {"loss": ("step", np.array(loss)), "validation_loss": ("step", np.array(held_out))}
+    return xr.Dataset(columns, {"step": np.array(steps)}, {"kept_step": int(kept_step)})
+
+
 def _optimize(
     plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, progress: bool | None
 ) -> tuple[Any, list[xr.Dataset]]:
@@ -170,18 +207,12 @@ def _optimize(
         (loop.begin_many, loop.advance_many) if key.ndim else (loop.begin, loop.advance)
     )
     run = begin(plan, key, *weights)
-    stops = np.unique(np.linspace(0, plan.steps, loop.ROUNDS + 1).astype(np.int32))
-    console = Console(stderr=True)
-    shown = console.is_terminal if progress is None else progress
-    reports, active, rounds = [], np.ones(key.size, bool), np.zeros(key.size, int)
-    for stop in track(stops, "Training", console=console, transient=True) if shown else stops:
+    stops, reports, active, rounds = [], [], np.ones(key.size, bool), np.zeros(key.size, int)
+    for stop in _stops(plan, progress):
         run, report = advance(plan, splits, run, stop)
+        stops.append(stop)
         reports.append(np.asarray(report, np.float64).reshape(-1, 2))
-        if not np.isfinite(reports[-1][active]).all():
-            raise ValueError(
-                f"training diverged: the loss was not finite by step {stop}. "
-                "Lower the learning rate, or check the detector and the objective"
-            )
+        loop.check_finite(reports[-1][active], stop)
         rounds += active
         active = np.asarray(run.strikes).ravel() < plan.patience
         if not active.any():
@@ -198,10 +229,7 @@ def _optimize(
                 "Lower the learning rate"
             )
         loss[0] = np.nan
-        columns = {"loss": ("step", loss), "validation_loss": ("step", held_out)}
-        histories.append(
-            xr.Dataset(columns, {"step": stops[:count]}, {"kept_step": int(kept_step)})
-        )
+        histories.append(_history(stops[:count], loss, held_out, kept_step))
     return run.kept, histories
 
 
@@ -235,7 +263,12 @@ def _fit(
     if len({examples.shape for examples in classes}) > 1:
         shapes = ", ".join(f"{examples.name} {examples.shape}" for examples in classes)
         raise ValueError(f"rows must have the same shape in every class; got {shapes}")
-    if isinstance(loss, objectives.LogMiss):
+    if sampled := _needs_sampler(loss, classes, options):
+        last = _sized_for_sampler(loss, classes[0], options)
+        # Cross-entropy gives the start, as it does for every rate.
+        loss, goal = _NAMED["cross_entropy"], loss
+        options = dataclasses.replace(options, batch_size=None)
+    elif isinstance(loss, objectives.LogMiss):
         options = _sized_to_see_alpha(loss, classes[0], min(own[0] for own in sizes), options)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     capacities = np.max(sizes, axis=0)
@@ -263,6 +296,12 @@ def _fit(
         weights, histories = _optimize_closely(plan, splits, keys, weights, options.progress)
     weights = uncommitted(weights)  # So that the detectors take rows from any one device.
     each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
+    if sampled:
+        plan = _plan(forward, goal, classes, math.inf, last)
+        for i, own_key in enumerate(keys.reshape(-1)):
+            stops = _stops(plan, options.progress)
+            each[i], rounds, step = rare.optimize(plan, classes, rebuild, own_key, each[i], stops)
+            histories[i] = _history(*zip(*rounds, strict=True), kept_step=step)
     fits = [
         Fit(conditioning.unscaled(rebuild(*kept), entry), history)
         for kept, history in zip(each, histories, strict=True)
