@@ -6,6 +6,7 @@ from .probabilities import backtest as backtest
 from .probabilities import det as det
 from .probabilities import errors as errors
 from .probabilities import estimates as estimates
+from .samples import samples as samples
 from .single import levels as levels
 from .single import single_det as single_det
 from .single import tail as tail
