@@ -24,11 +24,12 @@ import numpy as np
 from ldpjax.detectors import loop
 from ldpjax.detectors.data import Examples, Split
 from ldpjax.detectors.objectives import LogMiss
-from ldpjax.detectors.tails import Tail, Unseen
+from ldpjax.detectors.tails import MARGIN, Tail, Unseen
 from ldpjax.models.pytree import Pytree
 
 _WINDOW = 1.0
 """A quantile is averaged over this many nats of log odds. Its bias is then of second order."""
+_ATTEMPTS = 5
 
 
 def _log_odds(log_p: Any) -> jax.Array:
@@ -64,6 +65,21 @@ class StratifiedLogMiss(Pytree):
         return jax.nn.log_sigmoid(log_odds) * len(w0) / len(scores0)
 
 
+def _round(
+    plan: loop.Plan, run: loop.Run, stop: int, drift: Callable[[Any], float]
+) -> tuple[loop.Run, Any, Any]:
+    """A round within a trust region: it is redone with shorter steps if it outruns its draws."""
+    splits = [Split(None, np.float32(np.inf), None)] * 2
+    for _ in range(_ATTEMPTS):
+        moved, weights, loss = loop.descend(plan, splits, run, stop)
+        loop.check_finite(loss, stop)
+        if plan.learning_rate is None or (excess := drift(weights) / MARGIN) <= 1:
+            break
+        rate = plan.learning_rate / min(2 * excess, 10.0)
+        plan = dataclasses.replace(plan, learning_rate=rate)
+    return moved, weights, loss
+
+
 def optimize(
     plan: loop.Plan,
     classes: list[Examples],
@@ -84,13 +100,16 @@ def optimize(
     null = Tail(classes[0], goal.n, "upper", strata, rng)
     other = Tail(classes[1], goal.n, "lower", strata, rng)
     plan = dataclasses.replace(plan, batch_size=strata * goal.n, objective=None, pools=None)
-    run, splits = loop.begin(plan, key, *weights), [Split(None, np.float32(np.inf), None)] * 2
+    run = loop.begin(plan, key, *weights)
+
+    def drift(weights: Any) -> float:
+        return null.drift(rebuild(*weights), goal.log_alpha)
+
     kept, kept_step, best, withheld, loss = weights, 0, math.inf, 0, math.nan
     history: list[tuple[int, float, float]] = []
     for stop in stops:
         if stop:
-            run, weights, loss = loop.descend(plan, splits, run, stop)
-            loop.check_finite(loss, stop)
+            run, weights, loss = _round(plan, run, stop, drift)
         detector, threshold = rebuild(*weights), None
         try:
             threshold = null.quantile(detector, goal.log_alpha)

@@ -23,13 +23,17 @@ from ldpjax.detectors.scoring import scores
 from ldpjax.models import IID, MeanOf
 from ldpjax.models.pytree import Pytree
 from ldpjax.results import Side
-from ldpjax.sampling.samples import tilted_samples
-from ldpjax.sampling.spaces import space_of
+from ldpjax.sampling.sampler import Sampler
+from ldpjax.sampling.spaces import Space, space_of
+from ldpjax.sampling.target import Target
+from ldpjax.sampling.weighted import pooled
 
 _COUNTABLE = 100
 """This many draws in an event give its probability to 10%."""
-_MARGIN = 1.5
+MARGIN = 1.5
 """A tail is sampled from this many nats short of the level that matters, so as to surround it."""
+_REL_ERROR = 0.2
+"""A ladder's cost is that of the whole round, and a step needs only a direction."""
 _CHOICES = 16
 """The draws kept for each stratum."""
 _MOST_CUTS = 200
@@ -47,6 +51,11 @@ def can_tilt(model: Any) -> bool:
     except ValueError:
         return False
     return True
+
+
+@jax.jit
+def _decoded(space: Space, z: jax.Array) -> jax.Array:
+    return jax.vmap(space.decode)(z)
 
 
 class Strata(Pytree):
@@ -75,7 +84,7 @@ class Tail:
         self.examples, self.n, self.side, self.strata, self.rng = examples, n, side, strata, rng
         self.sign = 1 if side == "upper" else -1
         plain = power_of_two(max(2**21 // (n * math.prod(examples.shape)), _CHOICES * strata))
-        self.plain, self.sampled = min(plain, max(2**16, _CHOICES * strata)), 4 * strata
+        self.plain = min(plain, max(2**16, _CHOICES * strata))
         self.draws: Any = None
 
     def _key(self) -> jax.Array:
@@ -103,6 +112,9 @@ class Tail:
     def _log_tail(self, cut: float) -> float:
         return float(logsumexp(np.where(self.values >= cut, self.log_weights, -np.inf)))
 
+    def _is_countable(self, log_p: float) -> bool:
+        return log_p >= math.log(_COUNTABLE / self.plain)
+
     def _resample(self, detector: Any, cut: float) -> float:
         """Replace the draws beyond the cut with fresh ones. Returns their log probability."""
         if not can_tilt(self.examples.model):
@@ -110,21 +122,22 @@ class Tail:
                 f"{self.examples.name} errs too seldom to count, and the sampler cannot move in "
                 "its model. Write that as models.Simulator(fn, noise_shape)"
             )
-        model = IID(self.examples.model, self.n)
-        found = tilted_samples(
-            self._key(), MeanOf(detector), model, self.sign * cut, self.side, self.sampled
-        )
-        if not found.estimate.ok:
-            raise Unseen(f"the sampler gave {found.estimate} for {self.examples.name}")
-        draws = np.asarray(found.samples).reshape(-1, *self.draws.shape[1:])
-        values, log_p = self._values(detector, draws), float(found.estimate.log_p)
+        target = Target(MeanOf(detector), IID(self.examples.model, self.n))
+        sampler = Sampler(self._key(), target, self.side, _REL_ERROR, None, points=True)
+        sampler.goal = sampler.goal._replace(effective=target.dtype.type(4 * self.strata))
+        if not (estimate := sampler.tail(np.array(self.sign * cut))).ok:
+            raise Unseen(f"the sampler gave {estimate} for {self.examples.name}")
+        _, log_weights, z = jax.device_get(pooled(sampler.run(sampler.cut(self.sign * cut)).parts))
+        filled = log_weights > -np.inf
+        draws = np.asarray(_decoded(target.space, z))[filled].reshape(-1, *self.draws.shape[1:])
+        values = self._values(detector, draws)
         kept = self.values < values.min()
         self._hold(
             np.concatenate([draws, self.draws[kept]], dtype=self.draws.dtype, casting="unsafe"),
             np.concatenate([values, self.values[kept]]),
-            np.concatenate([found.log_weights + log_p, self.log_weights[kept]]),
+            np.concatenate([log_weights[filled], self.log_weights[kept]]),
         )
-        return log_p
+        return float(estimate.log_p)
 
     def _reach(self, detector: Any, log_level: Callable[[], float], goal: float = 0.0) -> None:
         """Make fresh draws dense around a level, which ``log_level()`` reads from the sample.
@@ -133,7 +146,7 @@ class Tail:
         """
         old = None if self.draws is None else (self.draws, self.log_weights)
         self._hold(*self._plain(detector))
-        if log_level() >= math.log(_COUNTABLE / self.plain):
+        if self._is_countable(log_level()):
             return
         if old:
             self._hold(old[0], self._values(detector, old[0]), old[1])
@@ -142,11 +155,11 @@ class Tail:
         cuts: list[float] = []
         while len(cuts) < _MOST_CUTS:
             # A cut rests on enough draws to be short of the level, so a far one takes several.
-            index = max(self._index(log_level() + _MARGIN), min(_CHOICES, len(self.values) - 1))
+            index = max(self._index(log_level() + MARGIN), min(_CHOICES, len(self.values) - 1))
             if (cut := self.values[index]) in cuts:  # T has an atom there.
                 return
             cuts.append(cut)
-            if 0.5 < self._resample(detector, cut) - log_level() < 2 * _MARGIN:
+            if 0.5 < self._resample(detector, cut) - log_level() < 2 * MARGIN:
                 return
         raise Unseen(f"the tail of {self.examples.name} is too far to reach")
 
@@ -162,6 +175,21 @@ class Tail:
         if (log_p := self._log_tail(cut)) == -math.inf:
             raise Unseen(f"the sampler found no error of {self.examples.name}")
         return min(log_p, 0.0)
+
+    def drift(self, detector: Any, log_p: float) -> float:
+        """How far a new detector has reordered the draws around a level, in nats of the tail.
+
+        Beyond ``MARGIN``, much of its tail comes from where the sample is thin. Plain draws are
+        dense everywhere, so for them it is 0.
+        """
+        if self._is_countable(log_p):
+            return 0.0
+        level, edge = self._index(log_p), self._index(log_p + MARGIN)
+        old, new = self.values - self.values.mean(), self._values(detector, self.draws)
+        # A shift or a change of scale makes no difference to a test.
+        gain = old @ new / max(old @ old, np.finfo(float).tiny)
+        nat = gain * (old[level] - old[edge]) / MARGIN
+        return float(np.std((new - gain * old)[: edge + 1]) / nat) if nat > 0 else math.inf
 
     def stratified(self, log_p: float) -> tuple[Strata, Any]:
         """Strata of the tail probability t, and their log weights. Other draws are forgotten.

@@ -38,7 +38,8 @@ Objective = str | Callable[..., jax.Array]
 MAX_RUNS = 1024
 _MOST_BATCH_VALUES = 2**22
 """The largest batch of one class that is chosen so as to see α."""
-_LARGE_ROW = 512
+_COSTLY_ROW = 128
+"""With more values in a row, as in an image, one sample of a tail takes a CPU seconds."""
 _LEAST_STRATA = 64
 """With fewer, under 10 lie in the window around the threshold."""
 
@@ -78,11 +79,12 @@ class Options:
     validation: float = 0.15
     patience: int = 5
     progress: bool | None = None
+    rounds: int | None = None
     weights0: Any = None
     weights1: Any = None
 
     def __post_init__(self) -> None:
-        for name, least in (("steps", 1), ("batch_size", 2), ("patience", 1)):
+        for name, least in (("steps", 1), ("batch_size", 2), ("patience", 1), ("rounds", 1)):
             if getattr(self, name) is not None:
                 _check_count(name, getattr(self, name), least, checks.MAX_N)
         if not 0 < self.learning_rate < math.inf:
@@ -151,17 +153,18 @@ def _sized_for_sampler(loss: objectives.LogMiss, null: Examples, options: Option
     """A batch holds one draw of n rows from each stratum."""
     if options.batch_size and options.batch_size < _LEAST_STRATA * loss.n:
         raise loss.refusal(f"each step needs a batch_size of {_LEAST_STRATA * loss.n:,} or more")
-    large_rows = math.prod(null.shape) > _LARGE_ROW
+    costly = math.prod(null.shape) > _COSTLY_ROW
     return dataclasses.replace(
         options,
-        batch_size=options.batch_size or loss.n * (128 if large_rows else 512),
-        steps=options.steps or (400 if large_rows else 2000),
+        batch_size=options.batch_size or loss.n * (256 if costly else 512),
+        steps=options.steps or (400 if costly else 2000),
+        rounds=options.rounds or (6 if costly else loop.ROUNDS),
     )
 
 
 def _batch_size(examples: Examples, is_rate: bool) -> int:
     """A rate depends on rare scores, so it needs large batches."""
-    large_rows = math.prod(examples.shape) > _LARGE_ROW
+    large_rows = math.prod(examples.shape) > 512
     return (256 if large_rows else 4096) if is_rate else 32 if large_rows else 128
 
 
@@ -186,9 +189,10 @@ def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options
     )
 
 
-def _stops(plan: loop.Plan, progress: bool | None) -> Iterable[int]:
+def _stops(plan: loop.Plan, options: Options) -> Iterable[int]:
     """The step that ends each round, from 0."""
-    stops = np.unique(np.linspace(0, plan.steps, loop.ROUNDS + 1).astype(np.int32))
+    rounds, progress = options.rounds or loop.ROUNDS, options.progress
+    stops = np.unique(np.linspace(0, plan.steps, min(rounds, plan.steps) + 1).astype(np.int32))
     console = Console(stderr=True)
     shown = console.is_terminal if progress is None else progress
     return track(stops, "Training", console=console, transient=True) if shown else stops
@@ -200,7 +204,7 @@ def _history(steps: Any, loss: Any, held_out: Any, kept_step: int) -> xr.Dataset
 
 
 def _optimize(
-    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, progress: bool | None
+    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, options: Options
 ) -> tuple[Any, list[xr.Dataset]]:
     """Run the rounds. With an array of keys, everything else has a first axis of runs too."""
     begin, advance = (
@@ -208,7 +212,7 @@ def _optimize(
     )
     run = begin(plan, key, *weights)
     stops, reports, active, rounds = [], [], np.ones(key.size, bool), np.zeros(key.size, int)
-    for stop in _stops(plan, progress):
+    for stop in _stops(plan, options):
         run, report = advance(plan, splits, run, stop)
         stops.append(stop)
         reports.append(np.asarray(report, np.float64).reshape(-1, 2))
@@ -234,15 +238,16 @@ def _optimize(
 
 
 def _optimize_closely(
-    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, progress: bool | None
+    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, options: Options
 ) -> tuple[Any, list[xr.Dataset]]:
     """A run that overfitted before its first check is redone, with the steps of that one round."""
-    kept, histories = _optimize(plan, splits, key, weights, progress)
+    kept, histories = _optimize(plan, splits, key, weights, options)
     early = np.array([history.kept_step == 0 for history in histories])
-    if plan.cautious or not early.any() or plan.steps < 2 * loop.ROUNDS:
+    rounds = options.rounds or loop.ROUNDS
+    if plan.cautious or not early.any() or plan.steps < 2 * rounds:
         return kept, histories
-    short = dataclasses.replace(plan, steps=plan.steps // loop.ROUNDS)
-    redone, retold = _optimize(short, splits, key, weights, progress)
+    short = dataclasses.replace(plan, steps=plan.steps // rounds)
+    redone, retold = _optimize(short, splits, key, weights, options)
     choose = jax.vmap(optax.tree.where) if key.ndim else optax.tree.where
     histories = [new if e else old for e, new, old in zip(early, retold, histories, strict=True)]
     return choose(early.reshape(key.shape), redone, kept), histories
@@ -267,7 +272,7 @@ def _fit(
         last = _sized_for_sampler(loss, classes[0], options)
         # Cross-entropy gives the start, as it does for every rate.
         loss, goal = _NAMED["cross_entropy"], loss
-        options = dataclasses.replace(options, batch_size=None)
+        options = dataclasses.replace(options, batch_size=None, rounds=None)
     elif isinstance(loss, objectives.LogMiss):
         options = _sized_to_see_alpha(loss, classes[0], min(own[0] for own in sizes), options)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
@@ -293,13 +298,13 @@ def _fit(
         stages.insert(0, (_NAMED["cross_entropy"], dataclasses.replace(options, batch_size=None)))
     for stage, own in stages:
         plan = _plan(forward, stage, classes, capacities.max(), own)
-        weights, histories = _optimize_closely(plan, splits, keys, weights, options.progress)
+        weights, histories = _optimize_closely(plan, splits, keys, weights, own)
     weights = uncommitted(weights)  # So that the detectors take rows from any one device.
     each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
     if sampled:
         plan = _plan(forward, goal, classes, math.inf, last)
         for i, own_key in enumerate(keys.reshape(-1)):
-            stops = _stops(plan, options.progress)
+            stops = _stops(plan, last)
             each[i], rounds, step = rare.optimize(plan, classes, rebuild, own_key, each[i], stops)
             histories[i] = _history(*zip(*rounds, strict=True), kept_step=step)
     fits = [
@@ -335,12 +340,14 @@ def train(
         x1: The same for H1. For a ``Mixture``, a list with one entry for each component.
         objective: "cross_entropy", "chernoff", "stein", one from ``detectors.objectives``, or any
             function ``(scores0, scores1) -> loss``. A ``Mixture`` takes "cross_entropy" or
-            "multiclass".
+            "multiclass". With a model of each class, ``objectives.log_miss`` samples the rare
+            errors once a round, and so optimizes the true miss at any α.
         **options: ``steps`` and ``batch_size`` (rows of each class) follow the data by default.
             ``learning_rate`` (0.02) is Adam's, on a cosine schedule, unless an Optax ``optimizer``
             replaces both. ``weight_decay`` (1, or 0 for your own objective) is the precision of a
             normal prior on the weights. ``validation`` (0.15) is the share of rows held out. They
-            are checked 20 times, and ``patience`` (5) bad checks in a row end the run.
+            are checked after each of ``rounds`` (20) equal parts of the run, and ``patience`` (5)
+            bad checks in a row end it.
             ``progress`` draws a bar, by default on a terminal only. ``weights0`` and ``weights1``
             give each row of an array a weight, in any unit: rows are drawn in proportion to it,
             and the two classes stay balanced.
