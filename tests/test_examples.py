@@ -47,7 +47,13 @@ def test_calibration_meets_its_targets():
     succeeds("-m", "experiments.calibration", "--quick")
 
 
-@pytest.mark.parametrize("name", ["laplace", "composite", "extended_target", "radar", "mnist"])
+def test_waveform_is_near_the_optimum():
+    succeeds("-m", "experiments.waveform")
+
+
+@pytest.mark.parametrize(
+    "name", ["laplace", "composite", "extended_target", "radar", "mnist", "retraining"]
+)
 def test_experiment(name, tmp_path, request):
     if name == "radar":
         request.getfixturevalue("data")

@@ -110,5 +110,26 @@ def _rates(tables: study.Tables) -> Iterator[Claim]:
         )
 
 
+def _lmgfs(tables: study.Tables) -> Iterator[Claim]:
+    table = tables["lmgfs"]
+    best = table.sel(detector="LLR").where(table.stderr.sel(detector="LLR") != 0)
+    gaps = abs(best.lmgf - best.exact)
+    yield Claim(
+        "The tilted LMGF of the LLR is the exact one",
+        bool(table.lmgf.notnull().all() and (gaps / best.stderr).max() < 4),
+        f"within {gaps.max():.4f} nats, or {(gaps / best.stderr).max():.1f} standard errors, "
+        f"at {gaps.count():d} points with n = {table.n}",
+    )
+    where = {"n": table.n, "point": "fixed"}
+    exact = tables["errors"].exact_log_p.sel(where).sel(detector="LLR")
+    gaps = table.log_p - np.array([exact, tables["tilted"].tilted_log_p.sel(where)])
+    yield Claim(
+        "Exact asymptotics from the tilted LMGF give the errors at the fixed threshold",
+        bool((abs(gaps) < np.log(2)).all()),
+        f"{listed(np.exp(gaps[0]), '.2f')} times the LLR's exact errors, and "
+        f"{listed(np.exp(gaps[1]), '.2f')} times the network's sampled ones",
+    )
+
+
 def claims(tables: study.Tables) -> list[Claim]:
-    return [*_errors(tables), *_shapes(tables), *_rates(tables)]
+    return [*_errors(tables), *_shapes(tables), *_rates(tables), *_lmgfs(tables)]

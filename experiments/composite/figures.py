@@ -140,6 +140,19 @@ def _failure(tables: study.Tables) -> Figure:
     return figure
 
 
+def _lmgf(tables: study.Tables) -> Figure:
+    table, (figure, ax) = tables["lmgfs"], panels(1, 1, 3.6)
+    for mean, colour in _colours(tables).items():
+        row = table.sel(mean=mean)
+        ax.plot(row.tilt, row.lmgf.sel(detector="network"), color=colour, **_DIRECT)
+        ax.plot(row.tilt, row.exact, color=colour, **_EXACT)
+        ax.plot(row.tilt, row.lmgf.sel(detector="LLR"), color=colour, **TILTED)
+    ax.set(xlabel="tilt, $t$", ylabel=r"scaled LMGF, $\varphi_n(t)$", title=f"$n$ = {table.n}")
+    ways = {"LLR, exact": _EXACT, "LLR, tilted chains": TILTED, "network, tilted chains": _DIRECT}
+    legend(figure, ways | _laws(tables), 3)
+    return figure
+
+
 def figures(tables: study.Tables) -> dict[str, Figure]:
-    drawn = _scores, _level, _histograms, _rates, _failure
+    drawn = _scores, _level, _histograms, _rates, _failure, _lmgf
     return {draw.__name__.lstrip("_"): draw(tables) for draw in drawn}

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from flax import nnx
-from scipy import stats
+from scipy import special, stats
 
 import ldpjax as ldp
 from experiments import study
@@ -37,6 +37,7 @@ class Settings:
         draws: Draws of T that characterize each law, and also Monte Carlo trials.
         rows: Single observations that give the network's exponents.
         sampled: The n at which the network's errors are found by tilted sampling.
+        lmgf_n: The n at which the LMGF of T is found from tilted chains.
         sizes: The n at which T is drawn.
         training: Training rows for each law.
         shifts: The values of θ.
@@ -47,6 +48,7 @@ class Settings:
     draws: int = 400_000
     rows: int = 200_000
     sampled: tuple[int, ...] = (16, 32, 48, 64)
+    lmgf_n: int = 32
     sizes: tuple[int, ...] = (2, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 64)
     training: int = 10_000
     shifts: tuple[float, ...] = (0.5, 1.0)
@@ -167,6 +169,38 @@ def _tilted(rngs: nnx.Rngs, s: Settings, mixture: Any, thresholds: xr.DataArray)
     return xr.Dataset(study.columns("tilted", found, tuple(coords)), coords)
 
 
+def _exact_lmgf(s: Settings, mean: float, tilts: np.ndarray) -> np.ndarray:
+    """φₙ of the LLR, which depends on the data only through their mean: one normal integral."""
+    n, shifts = s.lmgf_n, np.array(s.shifts)
+    z, step = np.linspace(-20, 20, 4001, retstep=True)
+    sums = (n * mean + n**0.5 * z[:, None]) * shifts - n * shifts**2 / 2
+    log_ratio = special.logsumexp(sums, axis=1, b=1 / len(shifts))
+    return special.logsumexp(tilts[:, None] * log_ratio + stats.norm.logpdf(z), 1, step) / n
+
+
+def _lmgfs(rngs: nnx.Rngs, s: Settings, mixture: Any, thresholds: xr.DataArray) -> xr.Dataset:
+    """The paper's route: φₙ from tilted chains (50 to 52), and from it errors by (28)."""
+    n, tilts, rows = s.lmgf_n, np.linspace(-1.2, 1.2, 9), []
+    for name, statistic in zip(DETECTORS, (ldp.ShiftMixture(s.shifts), mixture), strict=True):
+        at = thresholds.sel(detector=name, n=n, point="fixed").values
+        for mean, side in s.laws.items():
+            lmgf = ldp.tilted_lmgf(rngs(), statistic, IID(Normal(mean, 1.0), n), n, tilts)
+            rows.append(
+                (lmgf(tilts), lmgf.stderr, ldp.log_tail(lmgf, at, n, side, "bahadur_rao_q"))
+            )
+    coords = {"detector": list(DETECTORS), "mean": list(s.laws), "tilt": tilts}
+    value, stderr, log_p = (
+        np.reshape(part, (len(DETECTORS), len(s.laws), -1)) for part in zip(*rows, strict=True)
+    )
+    variables = {
+        "lmgf": (tuple(coords), value),
+        "stderr": (tuple(coords), stderr),
+        "log_p": (("detector", "mean"), log_p[..., 0]),
+        "exact": (("mean", "tilt"), [_exact_lmgf(s, mean, tilts) for mean in s.laws]),
+    }
+    return xr.Dataset(variables, coords, {"n": n})
+
+
 def _exact(s: Settings, n: Any, at: Any) -> np.ndarray:
     return np.array([ldp.ShiftMixture(s.shifts).log_tail(at, n, *law) for law in s.laws.items()])
 
@@ -197,6 +231,7 @@ def run(seed: int, s: Settings) -> study.Tables:
         "rates": rates,
         "errors": errors,
         "tilted": _tilted(rngs, s, mixture, learned),
+        "lmgfs": _lmgfs(rngs, s, mixture, errors.threshold),
         "shapes": xr.concat([_shapes(s, draws) for draws in held], along),
         "limits": xr.Dataset(limits, far),
     }
