@@ -71,12 +71,30 @@ def problems() -> dict[str, Problem]:
         ),
         "changing topology, 2": Problem(changing_topology, Normal(0, 1, 2), 0, 1.13e-5),
         "changing topology, 100": Problem(changing_topology, Normal(0, 1, 100), 0, 1.13e-5),
+        "common gate": Problem(
+            lambda z: jnp.where(z[1] > 2, 2 * z[2], z[0]), fifty, 6, Q(2) * Q(3) + Q(6)
+        ),
+        "AND as a minimum": Problem(
+            lambda z: jnp.maximum(z[0] - 6, 10 * (z[1:4].min() - 2)), fifty, 0, Q(2) ** 3 + Q(6)
+        ),
         "maximum of 1,000": Problem(jnp.max, Normal(0, 1, 1000), 7, 1000 * Q(7)),
         "window": Problem(
             lambda z: jnp.where(jnp.abs(z[1]) < 1e-6, 10.0, z[0]),
             Normal(0, 1, 2),
             6,
             Q(6) + 2e-6 / math.sqrt(2 * math.pi),
+        ),
+        "window between two steps": Problem(
+            lambda z: jnp.where(z[1] < 1, z[0], jnp.where(z[1] < 1 + 1e-4, 10.0, z[0])),
+            Normal(0, 1, 2),
+            6,
+            Q(6) + Q(1) - Q(1 + 1e-4),
+        ),
+        "two smooth impulses": Problem(
+            lambda z: jax.nn.sigmoid(1e4 * (z[1:] - 4.5)).sum() + z[0] / 20,
+            Normal(0, 1, 21),
+            1.6,
+            stats.binom.sf(1, 20, Q(4.5)),
         ),
         "three of twenty": Problem(
             lambda z: jnp.sum(z > 4.5), Normal(0, 1, 20), 3, stats.binom.sf(2, 20, Q(4.5))

@@ -21,7 +21,9 @@ from ldpjax.analysis.two_class import TwoClass
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.precision import host_float64
+from ldpjax.report.headline import is_practical
 from ldpjax.report.html import write_report
+from ldpjax.report.numbers import is_usable, log_negligible
 from ldpjax.results import CONFIDENCE, Status
 
 if TYPE_CHECKING:
@@ -30,13 +32,18 @@ if TYPE_CHECKING:
 MAIN_KINDS = ("errors", "det", "histograms", "lmgf", "rates", "tradeoff")
 SINGLE_KINDS = ("single_det", "tail", "levels")
 _BINS = 60
+_MARGIN = 3
+"""An axis of scores goes at most this many times their own range beyond it."""
 
 
 def _histograms(a: TwoClass) -> xr.Dataset:
     classes = [h.source.histogram().oriented(a.sign) for h in a.hypotheses]
-    low, high = (
-        pick(p.quantile(level) for p in classes) for pick, level in ((min, 1e-4), (max, 1 - 1e-4))
+    (low, high), bulk = (
+        np.array([min(p.quantile(q) for p in classes), max(p.quantile(1 - q) for p in classes)])
+        for q in (1e-4, 0.02)
     )
+    if margin := _MARGIN * (bulk[1] - bulk[0]):
+        low, high = max(low, bulk[0] - margin), min(high, bulk[1] + margin)
     edges = np.histogram_bin_edges([low, high], _BINS)
     span = max(find_lattice(points.values).span for points in classes)
     if span:  # Every bin must hold equally many lattice values.
@@ -78,6 +85,7 @@ def _tail(a: TwoClass) -> xr.Dataset:
     values, counts = fit.points.thinned(8)
     shares, shown = np.cumsum(counts[::-1])[::-1] / fit.samples, values > fit.level
     far = fit.quantile(-math.log(REACH * fit.samples), CONFIDENCE, 0)
+    far = min(far, fit.largest + _MARGIN * np.ptp(values))
     x = np.linspace(fit.level, max(far, fit.largest), 200)
     best, lower, upper = (fit.log_survival(x, CONFIDENCE, way) for way in (0, -1, 1))
     # The answers also allow for a subject or a stretch unlike any seen.
@@ -167,21 +175,81 @@ def plot(a: TwoClass, kind: str | None, ax: Axes | None, alpha: float, n: ArrayL
         return getattr(plots, kind)(found[kind], ax)
     from matplotlib import pyplot
 
-    columns = math.ceil(len(kinds) / 2)
+    found = _shown(found, log_negligible({"alpha": alpha, "beta": alpha}))
+    columns = math.ceil(len(found) / 2)
     figure = pyplot.figure(figsize=(5 * columns, 8), layout="constrained")
     for place, (name, table) in enumerate(found.items(), 1):
         getattr(plots, name)(table, figure.add_subplot(2, columns, place))
     return figure
 
 
+def _shows_something(kind: str, table: xr.Dataset) -> bool:
+    """Whether a panel would have two points or more in the range that matters."""
+    if kind in ("rates", "tradeoff"):
+        known = np.array([table[f"{error}_exponent"] > 0 for error in ("false_alarm", "miss")])
+        return bool(np.sum(known.any(0) if kind == "rates" else known.all(0)) > 2)
+    if kind not in ("errors", "det", "single_det"):
+        return True
+    limits = [
+        table[name].values for name in ("false_alarm_log_upper", "miss_log_upper") if name in table
+    ]
+    useful = np.max(limits, 0) < math.log(0.9)
+    return bool(np.sum(useful & (np.max(limits, 0) > table.attrs["log_floor"])) > 1)
+
+
+def _shown(drawn: Mapping[str, xr.Dataset], log_floor: float) -> dict[str, xr.Dataset]:
+    """The panels that are not empty, with axes that stop at the floor."""
+    floored = {
+        kind: t.assign_attrs({"log_floor": log_floor} | t.attrs) for kind, t in drawn.items()
+    }
+    return {kind: table for kind, table in floored.items() if _shows_something(kind, table)}
+
+
+def _marks(found: Findings) -> dict[str, Any]:
+    """The thresholds that are in the scores' own units."""
+    marks, rule = {}, found["rule"] if is_practical(found) else None
+    if found["equal_error"]:
+        marks["one score's equal errors"] = found["equal_error"]["threshold"]
+    if found["fixed_threshold"] is not None:
+        marks["the given threshold"] = found["fixed_threshold"]
+    elif not found["h1"]:
+        marks[f"threshold for n = {found['curve'][0]['n']:,}"] = found["curve"][0]["threshold"]
+    if rule and not rule["score_map"]["knots"]:
+        marks[f"the rule's, on the mean of {rule['n']:,}"] = rule["threshold"]
+    if rule and rule["method"] == "clip" and not rule["score_map"]["knots"]:
+        marks["the rule's clip"] = rule["score_map"]["clip"]
+    if rule and rule["score_map"]["knots"]:
+        knots, values = (rule["score_map"][part] for part in ("knots", "values"))
+        way = 1 if values[0] < values[-1] else -1
+        at = np.interp(rule["threshold"], values[::way], knots[::way])
+        marks["maps to the rule's threshold"] = float(at)
+    return marks
+
+
+def _score_map(deployed: Findings) -> xr.Dataset:
+    own, name = deployed["score_map"], "alarm" if deployed["kind"] == "alarm" else "rule"
+    return dataset(("score",), {"value": own["values"]}, {"score": list(own["knots"])}, name=name)
+
+
 def report(
-    a: TwoClass, path: str | os.PathLike[str], found: Findings, others: Mapping[str, TwoClass]
+    a: TwoClass,
+    path: str | os.PathLike[str],
+    found: Findings,
+    others: Mapping[str, TwoClass],
+    inputs: Mapping[str, str] | None = None,
 ) -> None:
     sizes, required = [row["n"] for row in found["curve"]], found["required_n"]
     kinds = sorted(_available(a), key=("single_det", *MAIN_KINDS, *SINGLE_KINDS).index)
     if "series" in found:  # Under any dependence, no error falls with n.
         kinds.remove("errors")
     drawn = _tables(a, kinds, sizes, found["alpha"], found["fixed_threshold"])
+    drawn = _shown(drawn, log_negligible(found))
+    if "levels" in drawn and not is_usable(found, drawn["levels"].attrs["used_upper"]):
+        del drawn["levels"]
+    drawn["histograms"].attrs["marks"] = _marks(found)
+    deployed = found.get("alarm") or (found["rule"] if is_practical(found) else None)
+    if deployed and deployed["score_map"]["knots"]:
+        drawn = {"score_map": _score_map(deployed)} | drawn
     if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:
         drawn["backtest"] = checked
     comparison = None
@@ -190,4 +258,4 @@ def report(
         comparison = compare(
             analyses, max(sizes) if math.isnan(required) else required, found["alpha"]
         )
-    write_report(path, found, drawn, comparison)
+    write_report(path, found, drawn, comparison, inputs or {})

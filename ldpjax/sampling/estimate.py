@@ -27,7 +27,7 @@ from ldpjax.sampling.importance import Importance, sample_ways
 from ldpjax.sampling.search import can_search, search
 from ldpjax.sampling.strata import Rare, Stratum
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, tail, total
+from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, total
 from ldpjax.theory.lmgf import is_traced
 
 METHODS = ("importance sampling", "tilting", "splitting")
@@ -73,10 +73,9 @@ class Found(NamedTuple):
 
 
 class _Weighed(NamedTuple):
-    """Importance sampling's result, the states of its points' switches, and those still rare."""
+    """Importance sampling's result, and the switches that are still rare."""
 
     importance: Importance
-    states: jax.Array
     switches: Rare
 
 
@@ -93,7 +92,10 @@ def _verdict(
 ) -> tuple[Total, Any]:
     """The sum of the parts, and its status once the plain draws have been heard."""
     found = total(*parts)
-    infinite = tail(parts, jnp.inf).log_p > found.log_p + jnp.log(_MAX_INFINITE)
+    shares = (
+        jnp.exp(x.where(x.value == jnp.inf).log_weight - found.log_p) / len(x.value) for x in parts
+    )
+    infinite = sum(share.sum() for share in shares) > _MAX_INFINITE
     undefined = jnp.isnan(plain).any() | (infinite & (plain.max() < jnp.inf))
     # The root of a count has a standard deviation of at most 1/2.
     least = jnp.maximum(jnp.sqrt(jnp.sum(plain >= cut)) - 2.5, 0) ** 2 / len(plain)
@@ -113,22 +115,22 @@ def by_importance(target: Target, plain: Survey, goal: Goal) -> tuple[Found, _We
     """Also returns what ladders would need, the generator's state, and whether they are needed."""
     state, ways = search(plain.state, target, goal.cut)
     state, drawn = sample_ways(state, target, ways, goal)
-    sample, switches = drawn.sample, plain.switches
-    states = strata.observe(target, sample.z[:, 0])[1].state
-    switches = strata.still_rare(target, switches, states, sample.log_weight[:, 0] > -jnp.inf)
+    sample, switches, hard = drawn.sample, plain.switches, strata.layout_of(target).hard
     spent = (total(sample).error > goal.error) & (drawn.evaluations > goal.budget)
     status = jnp.where(spent, Status.BUDGET_EXHAUSTED, Status.OK)
     found, status = _verdict(plain.values, (sample,), goal.cut, status)
     healthy = drawn.healthy & (status != Status.NOT_MIXING) & (spent | (found.error <= goal.error))
-    # The search has pushed every kink. Only a jump can hide a way from a healthy sample.
-    hard = switches.rare & strata.layout_of(target).hard
-    switches = jax.tree.map(
-        lambda a, b: jnp.where(healthy, a, b), switches._replace(rare=hard), plain.switches
-    )
-    needed = (~healthy | hard.any()) & ~jnp.isnan(plain.values).any()
+    needed = ~healthy
+    if hard.any():
+        # The search has pushed every kink. Only a jump can hide a way from a healthy sample.
+        states = strata.observe(target, sample.z[:, 0])[1].state
+        rare = strata.still_rare(target, switches, states, sample.log_weight[:, 0] > -jnp.inf).rare
+        switches = switches._replace(rare=jnp.where(healthy, rare & hard, switches.rare))
+        needed |= switches.rare.any()
+    needed &= ~jnp.isnan(plain.values).any()
     bound, methods = jnp.where(healthy, _log_upper(sample), 0), jnp.arange(3) == 0
     alone = Found((sample,), None, False, found, bound, status, methods, drawn.evaluations)
-    return alone, _Weighed(drawn._replace(healthy=healthy), states, switches), state, needed
+    return alone, _Weighed(drawn._replace(healthy=healthy), switches), state, needed
 
 
 class _Tour(NamedTuple):
@@ -155,13 +157,17 @@ def _before(layout: strata.Layout, switches: Rare, operation: Any) -> jax.Array:
     return jnp.max(jnp.asarray(numbers), initial=-1, where=wanted & (numbers < operation))
 
 
-def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _Tour) -> _Tour:
+def _next_ladder(
+    target: Target, plain: Rare, goal: Goal, weighed: _Weighed | None, tour: _Tour
+) -> _Tour:
     layout, switches = strata.layout_of(target), tour.switches
     base = tour.operation == layout.base
     counted = switches.rare & (layout.operation == tour.operation)
     barred = switches.rare & (layout.operation > tour.operation)
     flips = jnp.where(base, -1, tour.flips)
-    stratum = Stratum(switches, counted, barred, flips, flips == _MAX_FLIPS)
+    # Past a kink gradients lead on, so its first stratum holds all its flips.
+    last = (tour.operation <= layout.base) | (flips >= jnp.minimum(counted.sum(), _MAX_FLIPS))
+    stratum = Stratum(switches, counted, barred, flips, last)
     left = goal._replace(budget=goal.budget - tour.sum.evaluations, log_known=tour.log_known)
     design = weighed.importance.design * (base & ~barred.any()) if weighed else None
     state, new = smc.climb(tour.state, target, stratum, design, left)
@@ -179,10 +185,14 @@ def _next_ladder(target: Target, goal: Goal, weighed: _Weighed | None, tour: _To
         drawn = weighed.importance
         event = event.where(~(base & drawn.covers(event.z)) | drawn.design.any())
 
-    # T can be flat within a stratum. The base is believed to be only if flips explain the events.
+    # T can be flat within a stratum. That is believed only if no other rare switch could lift it,
+    # and in the base only if flips explain the events.
     stratified = tour.stratified | (~base & (log_p > -jnp.inf))
-    flat = (new.status == Status.NO_EVENTS) & (new.negligible | ~base)
-    status = jnp.where(flat | (new.status == Status.OK), tour.sum.status, new.status)
+    flat = (new.status == Status.NO_EVENTS) & ~new.negligible
+    others = (plain.rare & (layout.operation < tour.operation)).any()
+    status = jnp.where(flat & ~base & others, Status.NOT_MIXING, new.status)
+    fine = (status == Status.OK) | ((status == Status.NO_EVENTS) & ~(flat & base))
+    status = jnp.where(fine, tour.sum.status, status)
     failed = (tour.sum.status != Status.OK) & (tour.sum.status != Status.NO_EVENTS)
     state, words = noise.bits(state, event.value.shape)
     summed = new._replace(
@@ -212,7 +222,7 @@ def _by_ladders(
     layout, nothing = strata.layout_of(target), smc.unclimbed(target)
     switches, known, healthy = plain.switches, nothing.log_upper, jnp.array(False)
     if weighed:
-        drawn, states, switches = weighed
+        drawn, switches = weighed
         healthy = drawn.healthy
         bounded = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
         own = bounded.where(healthy | ~drawn.design.any())
@@ -224,13 +234,14 @@ def _by_ladders(
     # Under vmap, a loop runs only if some lane needs it, where a branch would always run.
     tour = jax.lax.while_loop(
         lambda tour: needed & (tour.operation > jnp.where(healthy, layout.base, -1)),
-        lambda tour: _next_ladder(target, goal, weighed, tour),
+        lambda tour: _next_ladder(target, plain.switches, goal, weighed, tour),
         start,
     )
     climbed, methods = tour.sum, tour.methods
     parts: tuple[Weighted, ...] = (climbed.event,)
     bound = jnp.where(needed | healthy, climbed.log_upper, 0)
     if weighed:
+        states = strata.observe(target, own.z[:, 0])[1].state
         parts += (own.where(~tour.switches.flipped(states)[:, None]),)
         bound = jnp.logaddexp(bound, _log_upper(parts[1]))
     explained = (climbed.status == Status.NO_EVENTS) & tour.stratified

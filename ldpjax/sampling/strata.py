@@ -20,6 +20,7 @@ from ldpjax.sampling.weighted import finite
 
 _RARE = 1 / 512
 """A ladder's thousands of moves find by themselves a switch that flips more often than this."""
+_KINDS = ("kinks", "steep", "gaps", "equal", "hard")
 COMMON = 0.05
 """Where this share of draws flips one rare switch or another, the switches are only noise."""
 
@@ -59,25 +60,24 @@ class Stratum(NamedTuple):
         return jnp.where((flipped & self.barred).any(), -1, count), nearest
 
 
-def _all(seen: Seen) -> list[Switch]:
-    return seen.kinks + seen.equal + seen.hard
-
-
 def flattened(seen: Seen) -> Switch:
     """Every element of every switch, along one axis."""
-    parts = [Switch(jnp.zeros(0, bool), jnp.zeros(0, jnp.float32)), *_all(seen)]
+    parts = [
+        Switch(jnp.zeros(0, bool), jnp.zeros(0, jnp.float32)),
+        *(x for kind in _KINDS for x in getattr(seen, kind)),
+    ]
     state, distance = (jnp.concatenate([x.ravel() for x in xs]) for xs in zip(*parts, strict=True))
     return Switch(state, jax.lax.stop_gradient(distance).astype(jnp.float32))
 
 
 class Layout(NamedTuple):
-    """For each element, its operation's number and whether that tests equality.
+    """For each element, its operation's number and its kind, as a field of ``Seen``.
 
     Kinks are numbered below ``base``, and jumps above it, each in the program's order.
     """
 
     operation: Any
-    equal: Any
+    kind: Any
     base: int
 
     @property
@@ -87,10 +87,10 @@ class Layout(NamedTuple):
 
 def layout_of(target: Target) -> Layout:
     seen = jax.eval_shape(target.watched, target.point)[1]
-    sizes, base = [switch.state.size for switch in _all(seen)], len(seen.kinks)
-    operation = np.repeat(np.arange(len(sizes)), sizes)
-    equal = (operation >= base) & (operation < base + len(seen.equal))
-    return Layout(operation + (operation >= base), equal, base)
+    kinds = [(kind, x.state.size) for kind in _KINDS for x in getattr(seen, kind)]
+    operation = np.repeat(np.arange(len(kinds)), [size for _, size in kinds])
+    kind, base = np.array([kind for kind, _ in kinds], str)[operation], len(seen.kinks)
+    return Layout(operation + (operation >= base), kind, base)
 
 
 def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
@@ -103,6 +103,13 @@ def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
     return target.each(one, z)
 
 
+def _share_of_operation(layout: Layout, flipped: jax.Array, kept: Any = None) -> jax.Array:
+    """For each element, the share of the kept rows that flip any element of its operation."""
+    numbers, column = np.unique(layout.operation, return_inverse=True)
+    members = (layout.operation[:, None] == numbers).astype(np.float32)
+    return jnp.mean((flipped @ members > 0).T, axis=1, where=kept)[column]
+
+
 def rare_switches(target: Target, drawn: Switch) -> Rare:
     """From the switches of plain draws."""
     layout, share = layout_of(target), drawn.state.mean(axis=0)
@@ -110,20 +117,21 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     rare = jnp.abs(share - usual) <= _RARE
     if not isinstance(target.space, Pixels):
         # Continuous operands are never equal, and discrete ones repeat their values.
-        rare &= ~layout.equal | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
-    flipped = (drawn.state != usual) & rare
-    members = layout.operation[:, None] == np.unique(layout.operation)
-    common = (flipped.astype(jnp.float32) @ members > 0).mean(axis=0) >= COMMON
-    rare &= ~(members & common).any(axis=1)
+        rare &= (layout.kind != "equal") | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
     spread = finite(finite(drawn.distance).std(axis=0))
+    # A sigmoid is a step if the noise spans its rise. A gap is a window if draws pass close by it.
+    rare &= (layout.kind != "steep") | (spread > 3)
+    rare &= (layout.kind != "gaps") | (drawn.distance.min(axis=0) < 0.1 * spread)
+    rare &= _share_of_operation(layout, (drawn.state != usual) & rare) < COMMON
     return Rare(rare, usual, jnp.where(spread > 0, spread, 1))
 
 
 def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
     """Less the switches that the kept points, a sample of the event, flip anyway.
 
-    Gradients lead on from a kink that a few points cross. Past a jump only numbers do.
+    Gradients lead on into a layer of kinks that a few points cross. Past a jump only numbers do.
     """
-    flips = jnp.sum((states != switches.usual) & kept[:, None], axis=0)
-    share = np.where(layout_of(target).hard, 0.25, 4 * _RARE)
-    return switches._replace(rare=switches.rare & (flips <= share * kept.sum()))
+    layout, flipped = layout_of(target), (states != switches.usual) & switches.rare
+    crossed = _share_of_operation(layout, flipped, kept) > 4 * _RARE
+    jumped = jnp.mean(flipped, axis=0, where=kept[:, None]) > 0.25
+    return switches._replace(rare=switches.rare & ~jnp.where(layout.hard, jumped, crossed))

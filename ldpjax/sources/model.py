@@ -28,6 +28,7 @@ from ldpjax.sampling.sampler import Sampler
 from ldpjax.sampling.target import Target, TooWide
 from ldpjax.sampling.weighted import MAX_ERROR
 from ldpjax.sources.base import Source
+from ldpjax.sources.draws import single_scores
 from ldpjax.theory import Lmgf, saddlepoint
 
 _REFERENCE_N = 64
@@ -179,3 +180,7 @@ class ModelSource(Source):
         if len(draws) and not len(values):
             raise ValueError(f"the statistic was not finite in any draw at n = {self.reference}")
         return Points(values, counts.astype(np.float64))
+
+    def single_scores(self) -> Any:
+        with self._as_written():
+            return single_scores(self.key, self.snapshot.functions[0], self.model, self.effort[1])
