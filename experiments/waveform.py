@@ -49,7 +49,7 @@ def log_miss(design: jax.Array, key: jax.Array) -> jax.Array:
 
 def descend(key: jax.Array, design: jax.Array, steps: int) -> jax.Array:
     """Adam on log(−log β), which keeps its slope where the miss is near 1."""
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.15, steps), b1=0.7, b2=0.9)
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, steps), b2=0.9)
     state = optimizer.init(design)
     for own in jax.random.split(key, steps):
         value, slope = jax.value_and_grad(log_miss)(design, own)
@@ -68,7 +68,7 @@ def ratio(design: Any) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--steps", type=int, default=200)
     options = parser.parse_args()
     first, key = jax.random.split(jax.random.key(options.seed))
     start = jnp.stack([jax.random.normal(first, (2, SIZE)) / 4] * 2)

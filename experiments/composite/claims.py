@@ -121,7 +121,7 @@ def _lmgfs(tables: study.Tables) -> Iterator[Claim]:
         f"at {gaps.count():d} points with n = {table.n}",
     )
     where = {"n": table.n, "point": "fixed"}
-    exact = tables["errors"].exact_log_p.sel(where).sel(detector="LLR")
+    exact = tables["errors"].exact_log_p.sel(where)
     gaps = table.log_p - np.array([exact, tables["tilted"].tilted_log_p.sel(where)])
     yield Claim(
         "Exact asymptotics from the tilted LMGF give the errors at the fixed threshold",

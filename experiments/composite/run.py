@@ -180,7 +180,7 @@ def _exact_lmgf(s: Settings, mean: float, tilts: np.ndarray) -> np.ndarray:
 
 def _lmgfs(rngs: nnx.Rngs, s: Settings, mixture: Any, thresholds: xr.DataArray) -> xr.Dataset:
     """The paper's route: φₙ from tilted chains (50 to 52), and from it errors by (28)."""
-    n, tilts, rows = s.lmgf_n, np.linspace(-1.2, 1.2, 9), []
+    n, tilts, rows = s.lmgf_n, np.arange(-5, 4) * 0.4, []
     for name, statistic in zip(DETECTORS, (ldp.ShiftMixture(s.shifts), mixture), strict=True):
         at = thresholds.sel(detector=name, n=n, point="fixed").values
         for mean, side in s.laws.items():
