@@ -306,7 +306,8 @@ def _fit(
         for i, own_key in enumerate(keys.reshape(-1)):
             stops = _stops(plan, last)
             each[i], rounds, step = rare.optimize(plan, classes, rebuild, own_key, each[i], stops)
-            histories[i] = _history(*zip(*rounds, strict=True), kept_step=step)
+            steps, losses, measured = zip(*rounds, strict=True)
+            histories[i] = _history(steps, losses, measured, step)
     fits = [
         Fit(conditioning.unscaled(rebuild(*kept), entry), history)
         for kept, history in zip(each, histories, strict=True)
