@@ -57,15 +57,15 @@ def test_a_tail_serves_a_detector_that_it_was_not_drawn_for():
 
 
 @pytest.mark.parametrize(
-    ("n", "size", "wrap"),
+    ("n", "wrap"),
     [
-        (1, 1.0, OnlyDraws),
-        pytest.param(3, 1.7, lambda model: model, marks=pytest.mark.examples),
+        (1, OnlyDraws),
+        pytest.param(3, lambda model: model, marks=pytest.mark.examples),
     ],
 )
-def test_a_linear_detector_reaches_its_least_miss(n, size, wrap):
+def test_a_linear_detector_reaches_its_least_miss(n, wrap):
     """The misses can be counted in the first case, and are below 1e-9 in the second."""
-    mean, scale, alpha = size * np.array([4.0, 3.0]), np.array([0.3, 2.0]), 1e-6
+    mean, scale, alpha = np.array([4.0, 3.0]), np.array([0.3, 2.0]), 1e-6
     h0, h1 = Normal(0.0, 1.0, (2,)), wrap(Normal(mean, scale))
     start, goal = Partial(linear, jnp.array([0.1, 0.1])), objectives.log_miss(n, alpha)
     fit = ldp.train(KEY, start, h0, h1, goal, steps=400)
