@@ -12,6 +12,7 @@ Gradients pass through ``stop_gradient`` and rounding here. Values are those of 
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,15 +22,19 @@ import jax.numpy as jnp
 
 _COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne"}
 _EXTREMES = {"max", "min", "reduce_max", "reduce_min", "argmax", "argmin"}
+_ORDERS = {"top_k", "sort", "cummax", "cummin", "clamp", "reduce_window_max", "reduce_window_min"}
 _STEPS = {"floor", "ceil", "round", "sign"}
 _SIGMOIDS = {"logistic", "tanh", "erf", "erfc"}
-_SMOOTH = _SIGMOIDS | {"exp", "abs", "integer_pow", "pow", "square", "sort"}
+_SMOOTH = _SIGMOIDS | {"exp", "abs", "integer_pow", "pow", "square"}
 _ALL = {"and": True, "reduce_and": True, "or": False, "reduce_or": False}
 _PRODUCTS = {"mul", "min", "reduce_prod", "reduce_min"}
 """On zeros and ones, these are AND too."""
 _SAME_DISTANCE = {"not", "convert_element_type", "copy"}
 _LAYOUT = {"broadcast_in_dim", "concatenate", "reshape", "rev", "slice", "squeeze", "transpose"}
-_NUMERICAL = re.compile(r"jax.*scipy|^_?(searchsorted|interp|hypot|sinc|take|var|std)\w* ")
+_NUMERICAL = re.compile(
+    rf"(?=.* at {re.escape(os.path.dirname(jax.__file__) + os.sep)})"
+    r"(.*scipy.\w+\.py|_?(searchsorted|interp|hypot|sinc|take|var|std))"
+)
 """Library functions whose comparisons only choose between formulas for one continuous result."""
 _MAX_KINKS, _MAX_SIGMOIDS = 256, 1024
 """A wider layer is taken as smooth: no one of its units decides."""
@@ -46,7 +51,7 @@ class Seen(NamedTuple):
     """What one run of the program showed, an entry for each operation.
 
     Attributes:
-        sharp: The inputs of comparisons, maxima and rounding.
+        sharp: The inputs of comparisons, maxima and rounding, signed in each way that can tell.
         smooth: The inputs of other nonlinear operations.
         hard: Comparisons and their ANDs and ORs, across which T may jump.
         equal: Tests of equality, which are switches only if their operands are discrete.
@@ -64,6 +69,11 @@ class Seen(NamedTuple):
     steep: list[Switch]
     kinks: list[Switch]
     opaque: list[tuple[()]]
+
+    @property
+    def gates(self) -> list[Switch]:
+        """The switches of so few elements that each may choose between whole formulas."""
+        return [x for x in self.kinks + self.equal + self.hard if x.state.size <= 4]
 
     @classmethod
     def nothing(cls) -> Seen:
@@ -111,7 +121,7 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
         return None
     if name in _COMPARISONS:
         gap = _real(arrays[0]) - _real(arrays[1])
-        seen.sharp.append(gap)
+        seen.sharp.extend([gap, -gap])
         own = Switch(out, jnp.abs(gap))
         for last in seen.hard[-1:] if name not in ("eq", "ne") else ():
             if last.state.shape == out.shape:
@@ -120,9 +130,10 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
                 seen.gaps.append(Switch(own.state == last.state, apart))
         (seen.equal if name in ("eq", "ne") else seen.hard).append(own)
         return jnp.abs(gap)
-    if name in _EXTREMES | _STEPS | _SMOOTH:
+    if name in _EXTREMES | _ORDERS | _STEPS | _SMOOTH:
+        signs = (-1,) if "min" in name else (1,) if re.search("max|top|exp", name) else (1, -1)
         sites = seen.smooth if name in _SMOOTH else seen.sharp
-        sites += [_real(x.array) for x in inputs if x.random]
+        sites += [sign * _real(x.array) for x in inputs if x.random for sign in signs]
     if name in _SIGMOIDS and out.size <= _MAX_SIGMOIDS:
         seen.steep.append(Switch(arrays[0] > 0, jnp.abs(arrays[0])))
     small = max(map(jnp.size, arrays)) <= _MAX_KINKS
@@ -173,7 +184,7 @@ def _run(closed: Any, inputs: Sequence[_Value], seen: Seen, binary: bool) -> lis
         arrays, random = [x.array for x in given], any(x.random for x in given)
         inner = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
         source = inner and str(getattr(inner, "jaxpr", inner).debug_info.func_src_info)
-        entered = random and inner and not _NUMERICAL.search(source)
+        entered = random and inner and not _NUMERICAL.match(source)
         if entered and name in ("jit", "closed_call", "checkpoint"):
             known.update(zip(equation.outvars, _run(inner, given, seen, binary), strict=True))
             continue
