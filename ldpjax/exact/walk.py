@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_banded
+from scipy.optimize import brentq
 from scipy.sparse import dia_array
+from scipy.special import exprel
 
 from ldpjax.exact.convolution import Floats
 
@@ -22,6 +24,8 @@ Steps = NDArray[np.int64]
 
 _UNDERFLOW = 1e-290
 """A smaller chance counts as 0, since dividing by it could overflow. No target is near it."""
+
+_ROUNDING = np.finfo(float).eps
 
 
 class Figure(NamedTuple):
@@ -50,6 +54,22 @@ def _reaching(steps: Steps, weights: Floats, distances: Steps) -> Floats:
     return np.append(np.cumsum(weights[::-1])[::-1], 0.0)[np.searchsorted(steps, distances)]
 
 
+def _far_influence(steps: Steps, weights: Floats, upper: int) -> Floats:
+    """For a chance that underflows: that of its form exp(−t·upper), where E exp(t s) = 1.
+
+    Other plausible weights may make the chance large, and a limit finds them only by this.
+    """
+
+    def gap(t: float) -> float:
+        return float(weights @ (steps * exprel(t * steps)))
+
+    most = -math.log(_UNDERFLOW) / max(steps[-1], 1)
+    if not gap(0) < 0 < gap(most):
+        return 1.0 * (steps == steps[-1])
+    tilted = np.exp(brentq(gap, 0, most) * steps)
+    return upper * tilted / (weights @ (steps * tilted))
+
+
 def exit_up(steps: Steps, weights: Floats, lower: int, upper: int) -> tuple[Figure, Figure]:
     """From 0, the chance of reaching ``upper`` before ``lower``, and the mean time to either."""
     states = np.arange(lower + 1, upper)
@@ -60,7 +80,7 @@ def exit_up(steps: Steps, weights: Floats, lower: int, upper: int) -> tuple[Figu
 
     def figure(values: Floats, above: float) -> Figure:
         if not (value := values[-lower - 1]) > _UNDERFLOW:
-            return Figure(-math.inf, 1.0 * (steps == steps[-1]))
+            return Figure(-math.inf, _far_influence(steps, weights, upper))
         landed = np.concatenate([np.zeros(reach), values, np.full(reach, above)]) / value
         after = np.correlate(landed, visits)
         return Figure(math.log(value), after[np.clip(steps, -reach, reach) + reach])
@@ -85,8 +105,12 @@ def truncated(
     diagonals = np.broadcast_to(weights[:, None], (weights.size, states.size))
     moves = dia_array((diagonals.copy(), -steps), (states.size, states.size))
     mass, visits = 1.0 * (states == 0), np.zeros(states.size)
+    leaving = _reaching(steps, weights, upper - states)
     for _ in range(n):
         visits += mass
         mass = moves @ mass
-    high = visits @ _reaching(steps, weights, upper - states) + mass[states > final].sum()
+        # Few rows give an n far beyond the mean length. What is left then is lost in rounding.
+        if mass.sum() <= _ROUNDING * (visits @ leaving):
+            break
+    high = visits @ leaving + mass[states > final].sum()
     return math.log(high) if high > 0 else -math.inf, float(visits.sum())

@@ -127,14 +127,16 @@ class RunningSum(NamedTuple):
                 raise ValueError(f"a stream has one score at a time; got shape {piece.shape}")
             for start in range(0, piece.size, _TILE):
                 steps = self._steps(piece[start : start + _TILE])
-                _check_finite(np.abs(steps).max())
-                for step in steps.tolist():
+                # Outcomes before a bad score are given, however the stream was cut into pieces.
+                good = np.append(np.isfinite(steps), False).argmin()
+                for step in steps[:good].tolist():
                     n, total = n + 1, total + step
                     if total < floor:
                         total = floor
                     elif total >= upper or total <= lower or n == most:
                         yield Stop(n, total, True)
                         n, total = 0, 0.0
+                _check_finite(np.abs(steps[good : good + 1]).sum())
         if n:
             yield Stop(n, total, False)
 

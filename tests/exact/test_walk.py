@@ -41,3 +41,15 @@ def test_a_truncated_walk_matches_the_enumeration_of_its_paths():
         high += WEIGHTS[path].prod() * (sums[stop] > 0.5)
         length += WEIGHTS[path].prod() * (stop + 1)
     assert walk.truncated(STEPS, WEIGHTS, -4, 7, 5, 0.5) == pytest.approx((math.log(high), length))
+
+
+def test_a_walk_that_ends_long_before_its_last_step_is_not_followed_there():
+    endless = [figure.log for figure in walk.exit_up(STEPS, WEIGHTS, -4, 7)]
+    high, length = walk.truncated(STEPS, WEIGHTS, -4, 7, 10**9, 0.5)
+    assert [high, math.log(length)] == pytest.approx(endless, abs=1e-12)
+
+
+def test_a_chance_that_underflows_keeps_its_influence():
+    near, far = (walk.exit_up(STEPS, WEIGHTS, -4, upper)[0] for upper in (5000, 50_000))
+    assert far.log == -math.inf < near.log
+    np.testing.assert_allclose(far.influence, 10 * near.influence, rtol=0.02)

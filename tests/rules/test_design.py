@@ -198,3 +198,18 @@ def test_bad_requests_are_refused(normal):
 )
 def test_real_sets_are_within_a_tenth_of_the_best_known_n(data, name, best):
     assert as_independent(data, name).rule(1e-6, 1e-6).n <= 1.1 * best
+
+
+def test_a_stream_gives_its_outcomes_up_to_a_nan(normal):
+    alarms = normal.alarm(1e4).alarms(np.append(np.full(100, 3.0), np.nan))
+    assert next(alarms) < 100
+    with pytest.raises(ValueError, match="is NaN"):
+        list(alarms)
+
+
+def test_an_underflow_does_not_certify_a_run_length():
+    """These rows barely show a falling drift under H0. Their alarm once claimed never to err."""
+    rng = np.random.default_rng([5, 30, 7])
+    a = ldp.analyze(rng.normal(0, 1, 30), rng.normal(1, 1, 30), dependence="independent")
+    alarm = a.alarm(1e6)
+    assert alarm.status or 1e6 <= alarm.run_length < 2e6
