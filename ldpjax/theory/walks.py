@@ -6,6 +6,7 @@ so its mean run length is that walk's mean length over its chance of leaving by 
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +25,9 @@ _SPACINGS = (1 / 64, 1 / 16, 1 / 8, 1 / 4, 1.0)
 """A CUSUM's grids, in standard deviations of a step. No grid depends on the threshold, so any
 number of thresholds share one solution, under ``vmap`` too."""
 
+_MOST_PARTS = 128
+"""A lattice is sought down to this fraction of the shortest step, and of the steps' spread."""
+
 _NEGLIGIBLE = 1e-4
 """The share of a step's mean square that long steps may hold, where the renewal form is used."""
 
@@ -39,6 +43,37 @@ class WalkExit(NamedTuple):
 def _log(x: jax.Array) -> jax.Array:
     """With a finite gradient at 0."""
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1.0, x)))
+
+
+def _with_lattice(lmgf: Lmgf) -> Lmgf:
+    """The LMGF with the lattice of its own points, if its span gives none.
+
+    A quadrature or traced scores have no span, and a fine one is dropped as no matter to a tail. A
+    walk feels a finer one, since a sum that lands on a limit ends it.
+    """
+    steps = jax.lax.stop_gradient(steps_of(lmgf))
+    sizes = jnp.where(steps.log_weights > -jnp.inf, jnp.abs(steps.x), 0.0)
+    finest = steps.spread / _MOST_PARTS
+    shortest = sizes.min(where=sizes > finest, initial=jnp.inf)
+    # The steps may have been rounded to float32, whatever the mode is now.
+    ratios, slack = sizes / shortest, 1e-6 * (1 + sizes / shortest)
+    parts = as_float(jnp.arange(1, _MOST_PARTS + 1))
+
+    def misfit(places: jax.Array, count: jax.Array, slack: jax.Array) -> jax.Array:
+        return jnp.abs(count * places - jnp.rint(count * places)) - count * slack
+
+    def refine(_: int, count: jax.Array) -> jax.Array:
+        """The least multiple of the count that also fits the step that fits worst."""
+        worst = jnp.argmax(misfit(ratios, count, slack))
+        fits = misfit(ratios[worst], count * parts, slack[worst]) <= 0
+        return count * parts[jnp.argmax(fits & (count * parts <= _MOST_PARTS))]
+
+    # Each round that changes the count at least doubles it.
+    count = jax.lax.fori_loop(0, int(math.log2(_MOST_PARTS)), refine, parts[0])
+    found = (misfit(ratios, count, slack).max() <= 0) & (steps.unit == 0) & (shortest < jnp.inf)
+    found &= shortest / count > finest
+    unit = sizes.sum() / jnp.maximum(jnp.rint(count * ratios).sum(), 1)
+    return dataclasses.replace(lmgf, span=jnp.where(found, unit, lmgf.span))
 
 
 def _upward(
@@ -59,7 +94,7 @@ def _upward(
 
 @jax.jit
 def _walk_exit(lmgf: Lmgf, lower: jax.Array, upper: jax.Array) -> WalkExit:
-    whole = steps_of(lmgf)
+    whole = steps_of(_with_lattice(lmgf))
 
     def one(lower: jax.Array, upper: jax.Array) -> WalkExit:
         valid = (lower < 0) & (upper > 0) & jnp.isfinite(upper - lower)
@@ -188,7 +223,7 @@ def log_run_lengths(lmgf: Lmgf) -> Callable[[jax.Array], jax.Array]:
 
 @jax.jit
 def _log_run_length(lmgf: Lmgf, threshold: jax.Array) -> jax.Array:
-    return log_run_lengths(lmgf)(threshold)
+    return log_run_lengths(_with_lattice(lmgf))(threshold)
 
 
 def log_run_length(lmgf: Lmgf, threshold: ArrayLike) -> jax.Array:

@@ -7,6 +7,7 @@ import pytest
 
 import ldpjax as ldp
 from ldpjax.theory.walk_grid import steps_of
+from ldpjax.theory.walks import _with_lattice
 
 # Every law has this many points, and every call four thresholds, so that all share a compilation.
 POINTS = 4096
@@ -85,3 +86,20 @@ def test_bad_arguments_are_refused():
         ldp.log_run_length(steps, [1, math.inf])
     with pytest.raises(ValueError, match="law of one step"):
         ldp.log_run_length(ldp.analytic_lmgf(lambda t: t**2), 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "unit"),
+    [([-1.0, 1.0], 1), ([-1.0, 131.0], 1), ([-0.9, 0.0, 0.6, 1.0], 0.1), ([-1.0, 2**0.5], 0)],
+)
+def test_a_lattice_is_found_without_a_span(values, unit):
+    steps = ldp.empirical_lmgf(np.resize(values, POINTS), np.zeros(POINTS), span=0.0)
+    assert jax.jit(_with_lattice)(steps).span == pytest.approx(unit, rel=1e-6)
+
+
+def test_ties_end_a_walk_whose_steps_have_no_span():
+    steps = dataclasses.replace(two_values([-1.0, 1.0], [2, 1]), span=jax.numpy.zeros(()))
+    assert walked(steps, -3.0, 5.0)[0].log_up == pytest.approx(math.log(7 / 255), abs=1e-4)
+    found = ldp.log_run_length(steps, np.array([1.0, 1.5, 2.0, 5.0]))
+    exact = [math.log(3 * (2 ** (k + 1) - k - 2)) for k in (1, 2, 2, 5)]
+    np.testing.assert_allclose(found, exact, rtol=2e-5)
