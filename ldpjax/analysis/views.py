@@ -212,7 +212,7 @@ def _marks(found: Findings) -> dict[str, Any]:
         marks["one score's equal errors"] = found["equal_error"]["threshold"]
     if found["fixed_threshold"] is not None:
         marks["the given threshold"] = found["fixed_threshold"]
-    elif not found["h1"]:
+    elif not found["h1"] and is_usable(found, found["curve"][0]["threshold"]):
         marks[f"threshold for n = {found['curve'][0]['n']:,}"] = found["curve"][0]["threshold"]
     if rule and not rule["score_map"]["knots"]:
         marks[f"the rule's, on the mean of {rule['n']:,}"] = rule["threshold"]

@@ -89,6 +89,17 @@ def _single_score(found: Findings) -> str:
     ).replace("rate of below", "rate below")
 
 
+def _counted_level(found: Findings, n: int) -> str:
+    """What one score reaches with no fitted tail, to a power of ten."""
+    rows = [row for row in found["single_scores"] if not row["false_alarm"].extrapolated]
+    if n > 1 or not rows:
+        return ""
+    return (
+        f" By counting, a {_term(found)} {_of(found, rows[-1]['threshold'], 1)} keeps them below "
+        f"{numbers.target(rows[-1]['alpha'])}."
+    )
+
+
 def _false_alarms_alone(found: Findings) -> str:
     row = found["curve"][0]
     n, error, level = row["n"], row["false_alarm"], numbers.target(found["alpha"])
@@ -97,6 +108,7 @@ def _false_alarms_alone(found: Findings) -> str:
         return (
             f"These data support no threshold that keeps false alarms below {level} with "
             f"{numbers.observations(n)} ({error.status.reason}){condition}."
+            f"{_counted_level(found, n)}"
         )
     rule = (
         f"Take {numbers.observations(n)} and decide H1 when {_statistic(found, n)} is "
@@ -108,9 +120,9 @@ def _false_alarms_alone(found: Findings) -> str:
     if numbers.is_far_out(found, row["threshold"]):
         low, high = found["ranges"]["h0"]
         return (
-            f"These data say little about false alarms of {level}: the scores lie between "
-            f"{low:.4g} and {high:.4g}, and with {numbers.observations(n)} the nearest threshold "
-            f"that holds it{fitted} is {numbers.threshold(found, row['threshold'], n)}{condition}."
+            f"These data support no useful threshold that keeps false alarms below {level} with "
+            f"{numbers.observations(n)}{condition}: it would lie far beyond the scores, which are "
+            f"between {low:.4g} and {high:.4g}.{_counted_level(found, n)}"
         )
     return (
         f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
@@ -234,10 +246,12 @@ def _answer(found: Findings) -> str:
         return _statistic_test(found)
     reached = f" {_best(found, found['reached'])}." if found.get("reached") else ""
     if not status:
+        most = "about" if found["rule"]["kind"] == "fixed" else "up to"
         return (
             f"These data support no practical rule that keeps {_targets(found)}"
-            f"{_condition(found)}: the best found takes about {numbers.rough(found['rule']['n'])} "
-            f"observations, far more than this input has.{reached}"
+            f"{_condition(found)}: the best found takes {most} "
+            f"{numbers.rough(found['rule']['n'])} observations, far more than this input has."
+            f"{reached}"
         )
     test = "sequential test" if found["sequential"] else "number of observations"
     return (

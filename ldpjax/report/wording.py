@@ -46,6 +46,8 @@ def other_readings(found: Findings) -> list[str]:
         else:
             n, at = other["curve"][-1]["n"], other["curve"][-1]["threshold"]
             answer = f"the threshold for n = {n:,} is {numbers.threshold(found, at, n)}."
+            if not numbers.is_usable(found, at):
+                answer = f"there is no useful threshold for n = {n:,}."
         readings.append(f"{condition}: {answer}")
     return readings
 

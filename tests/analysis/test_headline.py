@@ -49,3 +49,11 @@ def test_a_threshold_at_an_atom_and_a_negligible_error_are_put_in_words(tmp_path
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert f"<dd>{datetime.datetime.now(datetime.UTC):%Y-%m}" in page and "alpha = 0.01" in page
     assert "&lt; 1e-30" in page and not re.search(r"\de-\d{3}", page)
+
+
+def test_h0_alone_quotes_no_threshold_far_beyond_its_scores(data):
+    a = ldp.analyze(ldp.io.read_scores(data / "pyeer/exp1_false.txt").scores0)
+    text = " ".join(paragraphs(a, n=[1]))
+    assert text.startswith("These data support no useful threshold")
+    assert "By counting, a score of at least 0.09963 keeps them below 0.01." in text
+    assert not re.search(r"53\.4|is none", text)
