@@ -93,7 +93,7 @@ def checks() -> list[Check]:
         Check(
             "A share counted in 1e6 trials",
             lambda: ldp.monte_carlo_tail(_key(), jnp.mean, noise, 0.1).p,
-            1e-5,
+            5 * math.sqrt(2 * 0.16 * 0.84 / 1e6),  # Another batch size gives other draws.
         ),
         Check(
             "log p near 1e-9, sampled to 2%",
