@@ -48,6 +48,8 @@ def _rows(table: jax.Array, z: jax.Array) -> jax.Array:
     return jnp.broadcast_to(index, z.shape) * table.shape[-1]
 
 
+# Each lookup is a program of its own, so that the sampler does not take its tests for switches.
+@jax.jit
 def _interpolate(table: jax.Array, z: jax.Array) -> jax.Array:
     position = jnp.clip(z, -_REACH, _REACH - 1) * _PER_UNIT
     cell = jnp.floor(position)
@@ -56,6 +58,7 @@ def _interpolate(table: jax.Array, z: jax.Array) -> jax.Array:
     return left + (right - left) * (position - cell)
 
 
+@jax.jit
 def _count(edges: jax.Array, values: jax.Array, widths: jax.Array, z: jax.Array) -> jax.Array:
     """A cell holds ``widths`` consecutive counts, of which ``values`` is the last."""
     score, start, flat = laplace_score(jax.lax.stop_gradient(z)), _rows(edges, z), jnp.ravel(edges)

@@ -229,7 +229,7 @@ def _by_ladders(
         healthy = drawn.healthy
         bounded = drawn.sample.where(healthy | drawn.covers(drawn.sample.z))
         own = bounded.where(healthy | ~drawn.design.any())
-        known, nothing = total(own).log_p, nothing._replace(evaluations=drawn.evaluations)
+        known, nothing = total(bounded).log_p, nothing._replace(evaluations=drawn.evaluations)
     first = _before(layout, switches, np.inf)
     start = _Tour(
         state, first, jnp.array(1), switches, known, nothing, healthy & False, jnp.zeros(3, bool)

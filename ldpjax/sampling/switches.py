@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ldpjax.models import quantiles
+
 _COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne"}
 _EXTREMES = {"max", "min", "reduce_max", "reduce_min", "argmax", "argmin"}
 _ORDERS = {"top_k", "sort", "cummax", "cummin", "clamp", "reduce_window_max", "reduce_window_min"}
@@ -32,7 +34,8 @@ _PRODUCTS = {"mul", "min", "reduce_prod", "reduce_min"}
 _SAME_DISTANCE = {"not", "convert_element_type", "copy"}
 _LAYOUT = {"broadcast_in_dim", "concatenate", "reshape", "rev", "slice", "squeeze", "transpose"}
 _NUMERICAL = re.compile(
-    rf"(?=.* at {re.escape(os.path.dirname(jax.__file__) + os.sep)})"
+    rf".* at {re.escape(quantiles.__file__)}"
+    rf"|(?=.* at {re.escape(os.path.dirname(jax.__file__) + os.sep)})"
     r"(.*scipy.\w+\.py|_?(searchsorted|interp|hypot|sinc|take|var|std))"
 )
 """Library functions whose comparisons only choose between formulas for one continuous result."""
