@@ -193,7 +193,11 @@ def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal)
         )
         new = Weighted(p.value.reshape(shape), log_weight.reshape(shape) + log_z[:, None])
         band = jnp.minimum(k, ladder.last) * _BANDS // jnp.maximum(ladder.last + 1, _BANDS)
-        below = _added(work.below, new.where(new.value < goal.cut), luck, (group, band * count))
+        # A band spans several nats. Merged by weight, its slots would hold little of its upper end.
+        # So they choose evenly, and each particle's weight rides along in place of its point.
+        evenly = Weighted(new.value, jnp.zeros_like(new.value), new.log_weight[..., None])
+        evenly = evenly.where((new.log_weight > -jnp.inf) & (new.value < goal.cut))
+        below = _added(work.below, evenly, luck, (group, band * count))
         hits = new.where(new.value >= goal.cut)._replace(z=p.z.reshape(*shape, -1))
         slot = (jnp.maximum(k - ladder.last, 0) + REPEATS * cycle) * count
         event = _added(work.event, hits, luck, (group, slot % work.event.value.shape[1]))
@@ -286,14 +290,16 @@ def climb(
         unclimbed(target),
         jnp.int32(-1),
     )
+    below = nothing.below._replace(z=nothing.below.value[..., None])
     work = jax.lax.while_loop(
         lambda work: work.status < 0,
         lambda work: _planned(_run(work, evaluate, stratum, goal), count, stratum, goal),
-        _Work(state, ladder, nothing.event, nothing.below, none, none, nothing.evaluations, none),
+        _Work(state, ladder, nothing.event, below, none, none, nothing.evaluations, none),
     )
     ladder, log_cycles = work.ladder, jnp.log(work.batches / _CYCLE).astype(target.dtype)
     negligible = ladder.is_negligible(stratum, goal)
-    event, below = (x.scaled(-log_cycles).where(~negligible) for x in (work.event, work.below))
+    below = work.below.scaled(work.below.z[..., 0])._replace(z=None)
+    event, below = (x.scaled(-log_cycles).where(~negligible) for x in (work.event, below))
     log_upper = jnp.where(negligible, goal.log_negligible, _log_upper(event, below))
     capped = (ladder(ladder.last).law.most < jnp.inf) & ~negligible
     tilted = ladder.kind <= pilot.TILTS

@@ -126,6 +126,12 @@ def test_a_curve_never_rises_and_reaches_below_1e_308():
     assert np.all(np.diff(found.log_p) <= 0)
 
 
+def test_one_ladder_answers_for_every_count_on_its_way():
+    case, counts = CASES["binary image"], np.arange(13, 70)
+    found = ldp.tilted_tail(KEY, case.statistic, case.model, counts / 300, "lower", 0.2)
+    close(found, stats.binom.logcdf(counts - 1, 300, 0.3), 0.2)
+
+
 def test_a_two_sided_event_counts_both_sides():
     found = ldp.tilted_tail(KEY, two_ways(second=1.0, offset=0.0), MODEL, 7.0, rel_error=0.05)
     close(found, LOG_Q(7) + math.log(2), 0.05)
