@@ -10,6 +10,7 @@ import numpy as np
 from experiments import images
 from experiments.radar.run import ALPHA
 from experiments.study import Claim, Tables
+from ldpjax.results import binomial_interval
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
@@ -38,10 +39,16 @@ def claims(tables: Tables) -> Iterator[Claim]:
         f"Kolmogorov distances up to {gap:.3f}",
     )
     counted = np.exp(alarms.counted_log_p)
+    # Each clutter level is one test, and their total is another. They share one 5% error.
+    trials = np.broadcast_to(alarms.trials, counted.shape)
+    events = np.rint(np.nan_to_num(counted.values) * trials)
+    events, trials = (np.append(x, x.sum()) for x in (events, trials))
+    lower, _ = binomial_interval(events, trials, 1 - 0.05 / (counted.size + 1))
     yield Claim(
         f"The thresholds hold α = {ALPHA:g} on open water",
-        bool((alarms.counted_log_lower <= math.log(ALPHA)).all()),
-        f"counted {counted.min():.2g} to {counted.max():.2g}",
+        bool((lower <= math.log(ALPHA)).all()),
+        f"counted {counted.min():.2g} to {counted.max():.2g}, and "
+        f"{events[-1] / trials[-1]:.2g} in all",
     )
     level = crops.clutter[-1].item()
     heavy = np.exp(misses.predicted_log_p.sel(clutter=level))
