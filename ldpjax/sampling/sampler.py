@@ -96,8 +96,9 @@ class Sampler:
         if self.exact:
             mean, std = self.exact.points.moments()
             return self.sign * mean, std / math.sqrt(self.exact.n)
+        draws = self.sample()
         with np.errstate(invalid="ignore"):
-            return float(self.sample().mean()), float(self.sample().std(ddof=1))
+            return float(draws.mean()), float(draws.std(ddof=1))
 
     def sample(self) -> Floats:
         """A plain sample of at least 4,096 values."""
@@ -139,12 +140,12 @@ class Sampler:
             bound = exact.tail(top - (top - exact.points.moments()[0]) / 8, MAX_ERROR)
             upper = _answer(bound, confidence, "").upper if bound else 0.0
             return Verdict(-math.inf, -math.inf, upper, Status.NO_EVENTS, iid.METHOD)
-        if not exact.scalar and can_search(one):
-            # One score beyond the rules' reach could carry the sum alone.
-            jump = exact.n * cut - (exact.n - 1) * exact.points.moments()[0]
+        # One score beyond the rules' reach could carry the sum alone.
+        jump = exact.n * cut - (exact.n - 1) * exact.points.moments()[0]
+        if not exact.scalar and jump > top and can_search(one):
             goal = self.goal._replace(cut=np.asarray(jump, one.dtype), error=one.dtype.type(1))
             log_jump = by_importance(one, survey(self.state, one), goal)[0].total.log_p
-            if jump > top and float(log_jump) + math.log(exact.n / found.error) > found.log_p:
+            if float(log_jump) + math.log(exact.n / found.error) > found.log_p:
                 return None
         return _answer(found, confidence, iid.METHOD)
 
