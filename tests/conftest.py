@@ -13,6 +13,20 @@ def x64():
         yield
 
 
+@pytest.fixture
+def compilations():
+    """A list that gains the name of each program that XLA compiles."""
+    names = []
+
+    def heard(event, _, fun_name=None, **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(heard)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(heard)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real score files, which is not part of the repository."""

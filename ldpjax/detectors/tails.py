@@ -8,6 +8,7 @@ serves after the weights have moved, and it remembers where earlier detectors er
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,9 +25,9 @@ from ldpjax.models import IID, MeanOf
 from ldpjax.models.pytree import Pytree
 from ldpjax.results import Side
 from ldpjax.sampling.sampler import Sampler
-from ldpjax.sampling.spaces import Space, space_of
+from ldpjax.sampling.samples import decoded
+from ldpjax.sampling.spaces import space_of
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import pooled
 
 _COUNTABLE = 100
 """This many draws in an event give its probability to 10%."""
@@ -51,11 +52,6 @@ def can_tilt(model: Any) -> bool:
     except ValueError:
         return False
     return True
-
-
-@jax.jit
-def _decoded(space: Space, z: jax.Array) -> jax.Array:
-    return jax.vmap(space.decode)(z)
 
 
 class Strata(Pytree):
@@ -87,6 +83,10 @@ class Tail:
         self.plain = min(plain, max(2**16, _CHOICES * strata))
         self.draws: Any = None
 
+    @functools.cached_property
+    def _tiltable(self) -> bool:
+        return can_tilt(self.examples.model)
+
     def _key(self) -> jax.Array:
         return jax.random.key(self.rng.integers(2**31))
 
@@ -117,25 +117,25 @@ class Tail:
 
     def _resample(self, detector: Any, cut: float) -> float:
         """Replace the draws beyond the cut with fresh ones. Returns their log probability."""
-        if not can_tilt(self.examples.model):
+        if not self._tiltable:
             raise Unseen(
                 f"{self.examples.name} errs too seldom to count, and the sampler cannot move in "
                 "its model. Write that as models.Simulator(fn, noise_shape)"
             )
         target = Target(MeanOf(detector), IID(self.examples.model, self.n))
-        sampler = Sampler(self._key(), target, self.side, _REL_ERROR, None, points=True)
-        sampler.goal = sampler.goal._replace(effective=target.dtype.type(4 * self.strata))
+        sampler = Sampler(self._key(), target, self.side, _REL_ERROR, None, points=4 * self.strata)
         if not (estimate := sampler.tail(np.array(self.sign * cut))).ok:
             raise Unseen(f"the sampler gave {estimate} for {self.examples.name}")
-        _, log_weights, z = jax.device_get(pooled(sampler.run(sampler.cut(self.sign * cut)).parts))
-        filled = log_weights > -np.inf
-        draws = np.asarray(_decoded(target.space, z))[filled].reshape(-1, *self.draws.shape[1:])
+        z, log_weights = sampler.event(self.sign * cut)
+        # Padding to a power of two lets the next round use the same compiled code.
+        padded = np.resize(z, (power_of_two(len(z)), z.shape[1]))
+        draws = np.asarray(decoded(target, padded))[: len(z)].reshape(-1, *self.draws.shape[1:])
         values = self._values(detector, draws)
         kept = self.values < values.min()
         self._hold(
             np.concatenate([draws, self.draws[kept]], dtype=self.draws.dtype, casting="unsafe"),
             np.concatenate([values, self.values[kept]]),
-            np.concatenate([log_weights[filled], self.log_weights[kept]]),
+            np.concatenate([log_weights, self.log_weights[kept]]),
         )
         return float(estimate.log_p)
 

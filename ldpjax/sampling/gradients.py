@@ -23,6 +23,7 @@ from ldpjax.sampling.estimate import estimate, survey
 from ldpjax.sampling.sampler import goal_of
 from ldpjax.sampling.slopes import Parameters, slopes
 from ldpjax.sampling.spaces import Density
+from ldpjax.sampling.staging import fetched, namespace, planned
 from ldpjax.sampling.target import Statistic, Target, check_width
 from ldpjax.sampling.weighted import Goal, finite
 from ldpjax.theory.lmgf import is_traced
@@ -58,8 +59,8 @@ def _differentiable(sampled: Callable[..., tuple[jax.Array, Callable[[], Any]]])
     return fn
 
 
-@jax.jit
-def _cut(threshold: jax.Array, values: jax.Array, sign: jax.Array) -> jax.Array:
+@planned
+def _cut(threshold: Any, values: Any, sign: Any) -> Any:
     return ties.cuts_of(sign * threshold, sign * values, sign, values.dtype)
 
 
@@ -67,34 +68,35 @@ def _cut(threshold: jax.Array, values: jax.Array, sign: jax.Array) -> jax.Array:
 def _log_tail(state: noise.State, goal: Goal, given: Parameters) -> Any:
     """``given.cut`` is the signed threshold."""
     plain = survey(state, given.target)
-    cut = _cut(given.cut, plain.values, given.target.sign)
+    cut = _cut(*fetched((given.cut, plain.values, given.target.sign)))
+    xp = namespace(cut)
     # A NaN threshold would be climbed to for ever.
-    found = estimate(given.target, plain, goal._replace(cut=jnp.nan_to_num(cut, nan=-jnp.inf)))
-    known = (found.status == Status.OK) & ~jnp.isnan(given.cut)
-    value = jnp.where(known, jnp.minimum(found.total.log_p, 0), jnp.nan)
+    found = estimate(given.target, plain, goal._replace(cut=xp.nan_to_num(cut, nan=-np.inf)))
+    known = (found.status == Status.OK) & ~xp.isnan(cut)
+    value = jnp.asarray(xp.where(known, xp.minimum(found.total.log_p, 0), np.nan), cut.dtype)
     return value, lambda: slopes(given._replace(cut=cut), found.parts, plain.values)
 
 
-@jax.jit
-def _at_level(found: Any, values: jax.Array, log_alpha: jax.Array) -> tuple[jax.Array, jax.Array]:
+@planned
+def _at_level(found: Any, values: Any, log_alpha: Any) -> tuple[Any, Any]:
     """The highest value whose tail reaches α, and a threshold clear of any tie with it."""
-    at = inverse.quantile(found.parts)
+    xp, at = namespace(found), inverse.quantile(found.parts)
     value, log_p = at(log_alpha)[0], found.total.log_p
-    near = (log_p < log_alpha + inverse.WINDOW) | (value <= at(jnp.inf)[0])
+    near = (log_p < log_alpha + inverse.WINDOW) | (value <= at(np.inf)[0])
     known = (found.status == Status.OK) & (log_p >= log_alpha) & near
-    slack = value - ties.cuts_of(value, values, 1, values.dtype) + jnp.finfo(values.dtype).tiny
+    slack = value - ties.cuts_of(value, values, 1, values.dtype) + np.finfo(values.dtype).tiny
     # Halfway to the next value, so that no rounding under H1 can move it across either.
-    seen = jnp.concatenate([part.value.ravel() for part in found.parts])
-    gap = finite(seen.min(initial=jnp.inf, where=seen > value + slack) - value)
-    return value, jnp.where(known, value + jnp.maximum(3 * slack, gap / 2), jnp.nan)
+    seen = xp.concatenate([part.value.ravel() for part in found.parts])
+    gap = finite(seen.min(initial=np.inf, where=seen > value + slack) - value)
+    return value, xp.where(known, value + xp.maximum(3 * slack, gap / 2), np.nan)
 
 
 @_differentiable
 def _threshold(state: noise.State, goal: Goal, given: Parameters) -> Any:
     """The threshold whose tail is α, where ``given.cut`` is log α."""
-    plain = survey(state, given.target)
-    found = inverse.locate(given.target, plain, goal, given.cut)[1]
-    value, threshold = _at_level(found, plain.values, given.cut)
+    plain, log_alpha = survey(state, given.target), fetched(given.cut)
+    found = inverse.locate(given.target, plain, goal, log_alpha)[1]
+    value, threshold = _at_level(found, plain.values, log_alpha)
 
     def gradient() -> Parameters:
         # Implicitly, from log P(ω, γ) = log α. On a lattice the threshold stays where it is.
@@ -102,7 +104,7 @@ def _threshold(state: noise.State, goal: Goal, given: Parameters) -> Any:
         step = jnp.where(own.cut == 0, 0, 1 / own.cut)
         return jax.tree.map(lambda x: -step * x, own)._replace(cut=step)
 
-    return threshold, gradient
+    return jnp.asarray(threshold), gradient
 
 
 def _prepared(
@@ -117,7 +119,7 @@ def _prepared(
     scored &= hasattr(one, "log_prob") and not (
         isinstance(one, Simulator) and hasattr(one, "marginals")
     )
-    goal = goal_of(target, rel_error, None)._replace(effective=target.dtype.type(_EFFECTIVE))
+    goal = goal_of(target, rel_error, None, _EFFECTIVE)
     return goal, Parameters(target, pure_model(model) if scored else None, cut.astype(target.dtype))
 
 

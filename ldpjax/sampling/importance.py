@@ -3,9 +3,9 @@
 The weights are exact, so the estimate is unbiased whatever the search found. It is believed only if
 many draws share the weight, and the search shows no sign of ways that it missed. A pilot moves the
 centres toward the mean of the event, as the cross-entropy method does, and fixes the number of
-draws.
+draws. If the normals alone fail, a mean-field law joins them.
 
-Where the weights are unhealthy, they are still bounded near the design points. That region stays
+Where the weights are still unhealthy, they are bounded near the design points. That region stays
 with importance sampling, and sequential Monte Carlo takes the rest.
 """
 
@@ -16,15 +16,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ldpjax.models.variates import bulk_normal
-from ldpjax.sampling import noise
+from ldpjax.sampling import meanfield, noise
+from ldpjax.sampling.meanfield import MeanField
 from ldpjax.sampling.search import Ways
+from ldpjax.sampling.staging import compiled, loop, namespace, when
 from ldpjax.sampling.target import Target, nan_as_event
-from ldpjax.sampling.weighted import AIM, Goal, Weighted, finite, total
+from ldpjax.sampling.weighted import AIM, Goal, Weighted, finite, normalized, total
 
 _MAX_VARIANCE = 256.0
 """Of one draw, relative to the estimate. A half-space at 1e-300 has 46."""
+_FAIR_VARIANCE = 64.0
+"""Past this, a mean-field law is worth fitting."""
 _MAX_SHARE = 0.025
 """Of the estimate that one draw may carry (Chatterjee and Diaconis, arXiv:1511.01437)."""
 _MAX_MISSING = 0.02
@@ -32,17 +37,21 @@ _ROUNDS = 5
 
 
 class Mixture(NamedTuple):
-    """Unit normals. The first is the model itself, which bounds every weight."""
+    """Unit normals. The first is the model itself, unless a mean-field law takes its place."""
 
-    centers: jax.Array
-    log_shares: jax.Array
+    centers: Any
+    log_shares: Any
+    first: MeanField | None
 
-    def log_ratios(self, z: jax.Array) -> jax.Array:
-        """Each normal's part of the density at the points, over the model's density."""
-        return z @ self.centers.T + (self.log_shares - (self.centers**2).sum(axis=1) / 2)
+    def first_ratio(self, z: Any) -> Any:
+        """The first component's log density at the points, over the model's."""
+        return self.first.log_ratio(z) if self.first else 0 * z[..., 0]
 
-    def log_weight(self, z: jax.Array) -> jax.Array:
-        return -jax.nn.logsumexp(self.log_ratios(z), axis=-1)
+    def log_ratios(self, z: jax.Array, first_ratio: jax.Array) -> jax.Array:
+        """The same for each component's part of the mixture."""
+        normals = z @ self.centers.T - (self.centers**2).sum(axis=1) / 2
+        others = jnp.arange(len(self.centers)) > 0
+        return jnp.where(others, normals, first_ratio[..., None]) + self.log_shares
 
 
 class Importance(NamedTuple):
@@ -53,117 +62,179 @@ class Importance(NamedTuple):
         mixture: What it was drawn from.
         healthy: Whether the weights and the search can be trusted.
         log_bound: Points whose log weight is below this are sampled well even so.
-        design: The centre of the one way that matters; zeros if there are several, or none.
+        covered: Which slots hold such a point.
         evaluations: Of the statistic, the search's too.
     """
 
     sample: Weighted
     mixture: Mixture
-    healthy: jax.Array
-    log_bound: jax.Array
-    design: jax.Array
-    evaluations: jax.Array
-
-    def covers(self, z: jax.Array) -> jax.Array:
-        return self.mixture.log_weight(z) < self.log_bound
+    healthy: Any
+    log_bound: Any
+    covered: Any
+    evaluations: Any
 
 
-def _shares(ways: Ways, seen: jax.Array) -> jax.Array:
+@compiled
+def covers(drawn: Importance, z: jax.Array) -> jax.Array:
+    """Whether each point lies where the weights are bounded."""
+    ratios = drawn.mixture.log_ratios(z, drawn.mixture.first_ratio(z))
+    return -jax.nn.logsumexp(ratios, axis=-1) < drawn.log_bound
+
+
+def _shares(ways: Ways, seen: Any) -> Any:
     """Mostly by the mass seen or expected, and partly evenly, so that no way goes unsampled."""
-    found = jnp.append(True, ways.log_mass > -jnp.inf)
-    expected = jnp.append(0, finite(jax.nn.softmax(ways.log_mass)))
-    shares = 0.7 * seen + 0.2 * expected + 0.1 * found / found.sum()
-    return jnp.log(shares / shares.sum())
+    xp = namespace(ways, seen)
+    found = xp.append(True, ways.log_mass > -xp.inf)
+    shares = 0.7 * seen + 0.2 * xp.append(0, normalized(ways.log_mass)) + 0.1 * found / found.sum()
+    return xp.log(shares / shares.sum()).astype(ways.centers.dtype)
 
 
+def _slots(target: Target) -> int:
+    return target.rows(2**21, 32)
+
+
+class _Round(NamedTuple):
+    """A sample, and what the next round learns from it.
+
+    Attributes:
+        sample: The sum over the batches.
+        top: Each slot's largest log weight.
+        own: The log weight of each slot's point.
+        seen: Each component's share of the sample.
+        alone: The part of that share which the first component could not sample well by itself.
+        centers: Each component's mean in the sample, shrunk to its centre as James and Stein do.
+    """
+
+    sample: Weighted
+    top: Any
+    own: Any
+    seen: Any
+    alone: Any
+    centers: Any
+
+
+@compiled
 def _draw(
-    state: noise.State, target: Target, mixture: Mixture, cut: jax.Array, batches: Any, slots: int
-) -> tuple[noise.State, Weighted, jax.Array]:
-    """The sample from that many batches, and the largest log weight in it."""
-    dtype, edges = target.space.dtype, jnp.cumsum(jnp.exp(mixture.log_shares))
+    state: noise.State, target: Target, mixture: Mixture, cut: Any, batches: Any
+) -> tuple[noise.State, _Round]:
+    dtype, slots = target.space.dtype, _slots(target)
+    edges = jnp.exp(mixture.log_shares) @ jnp.tri(len(mixture.centers), dtype=dtype).T
 
     def one(words: jax.Array, luck: jax.Array) -> Weighted:
-        way = jnp.sum(edges < luck * edges[-1])
-        z = mixture.centers[way] + bulk_normal(words, dtype)
-        return Weighted(nan_as_event(target(z)), mixture.log_weight(z).astype(target.dtype), z)
+        way, scores = jnp.sum(edges < luck * edges[-1]), bulk_normal(words, dtype)
+        first = mixture.first.place(scores) if mixture.first else scores
+        z = jnp.where(way, mixture.centers[way] + scores, first)
+        ratio = mixture.first_ratio(z)
+        log_weight = -jax.nn.logsumexp(mixture.log_ratios(z, ratio)).astype(target.dtype)
+        return Weighted(nan_as_event(target(z)), log_weight, (z, ratio))
 
     def add(_: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, words = noise.bits(carry[0], (slots, target.space.size + 2))
         luck = noise.uniform(words[:, :2], dtype)
         new = target.each(one, words[:, 2:], luck[:, 0])
         new = new.where(new.value >= cut)
-        return state, carry[1].merged(new, luck[:, 1]), jnp.maximum(carry[2], new.log_weight.max())
+        return state, carry[1].merged(new, luck[:, 1]), jnp.maximum(carry[2], new.log_weight)
 
     empty = Weighted.empty((slots,), target.dtype, target.point)
-    state, sample, top = jax.lax.fori_loop(0, batches, add, (state, empty, empty.log_weight[0]))
-    sample = jax.tree.map(lambda x: x[:, None], sample.scaled(-jnp.log(batches).astype(top.dtype)))
-    return state, sample, top
+    empty = empty._replace(z=(empty.z, empty.z[:, 0]))
+    state, sample, top = jax.lax.fori_loop(0, batches, add, (state, empty, empty.log_weight))
+    ratios, log_sum = mixture.log_ratios(*sample.z), jax.nn.logsumexp(sample.log_weight)
+    sample = sample._replace(z=sample.z[0])
+    own = -jax.nn.logsumexp(ratios, axis=1)
+    parts = finite(jnp.exp(ratios + (own + sample.log_weight - log_sum).astype(dtype)[:, None]))
+    beyond = -ratios[:, 0] > log_sum + jnp.log(_MAX_VARIANCE / slots / batches)
+    columns = jnp.column_stack([jnp.ones_like(own), beyond, sample.z])
+    sums = parts.T @ columns
+    seen, shift = sums[:, 0], finite(sums[:, 2:] / sums[:, :1] - mixture.centers)
+    noisy = (target.space.size + 2) * jnp.einsum("ij,ij->j", parts, parts) / seen**2
+    kept = finite(jnp.maximum(1 - 2 * noisy / (shift**2).sum(axis=1), 0))
+    centers = mixture.centers + jnp.where(jnp.arange(len(kept)), kept, 0)[:, None] * shift
+    return state, _Round(sample, top, own, seen, sums[:, 1], centers)
 
 
-def _refitted(mixture: Mixture, sample: Weighted) -> tuple[jax.Array, jax.Array]:
-    """Each way's share of the sample, and its mean, shrunk to its centre as James and Stein do."""
-    z, weights = sample.z[:, 0], finite(jax.nn.softmax(sample.log_weight[:, 0]))
-    parts = jax.nn.softmax(mixture.log_ratios(z), axis=1) * weights[:, None].astype(z.dtype)
-    seen = parts.sum(axis=0)
-    shift = finite(parts.T @ z / seen[:, None] - mixture.centers)
-    noisy = (z.shape[1] + 2) * ((parts / seen) ** 2).sum(axis=0)
-    kept = finite(jnp.maximum(1 - 2 * noisy / (shift**2).sum(axis=1), 0)).at[0].set(0)
-    return seen, mixture.centers + kept[:, None] * shift
+def _missed(ways: Ways, drawn: _Round, log_p: Any, log_thin: Any) -> Any:
+    """Whether the search or the draws may have passed over a part of the event that matters.
+
+    ``log_thin`` is what each way could hold and still have no draw fall in it.
+    """
+    xp, seen = namespace(ways, drawn), drawn.seen[1:]
+    log_mass, needed = (
+        xp.append(ways.log_mass, ways.log_left),
+        1 - finite(1 - drawn.alone[1:] / seen),
+    )
+    expected = xp.minimum(normalized(log_mass), xp.exp(log_mass - log_p))
+    # Good and Turing: the ways found once weigh about as much as those never found.
+    missing = expected[-1] * needed.mean() + (xp.maximum(expected[:-1], seen) * needed) @ ways.lone
+    thin = (seen < 1e-6) & (log_thin > log_p + math.log(_MAX_MISSING))
+    return ~(missing < _MAX_MISSING) | thin.any()
+
+
+def _rounds(
+    state: noise.State, target: Target, ways: Ways, goal: Goal, start: Importance, last: bool
+) -> tuple[noise.State, Importance]:
+    """Draws for the relative error. A round that falls short of it is the next one's pilot.
+
+    Only the ``last`` mixture to be tried goes on with unhealthy weights, where they are bounded.
+    """
+    xp, slots, error = namespace(state, goal), _slots(target), goal.error
+    log_cover = -start.mixture.first_ratio(ways.centers)
+
+    def more(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        rounds, state, mixture, batches, old = carry
+        state, drawn = _draw(state, target, mixture, goal.cut, batches)
+        sample = drawn.sample.scaled(-xp.log(batches).astype(target.dtype))
+        sample, draws = jax.tree.map(lambda x: x[:, None], sample), batches * float(slots)
+        (log_p, reached, _), spent = total(sample), (old.evaluations + draws).astype(target.dtype)
+        log_bound, variance = log_p + math.log(_MAX_VARIANCE), reached**2 * draws
+        log_thin = ways.log_mass - mixture.log_shares[1:] - xp.log(draws)
+        log_thin = xp.where(log_cover - mixture.log_shares[0] < log_bound, -np.inf, log_thin)
+        hopeful = ~_missed(ways, drawn, log_p, log_thin)
+        hopeful &= variance < (_MAX_VARIANCE if last else _FAIR_VARIANCE)
+        healthy = hopeful & (drawn.top.max() - log_p < xp.log(_MAX_SHARE * draws)) & (rounds > 0)
+        healthy &= (reached <= error) | (spent > goal.budget)
+        new = Importance(sample, mixture, healthy, log_bound, drawn.own[:, None] < log_bound, spent)
+
+        part = total(sample.where(new.covered))
+        reached = xp.where(hopeful, reached, finite(part.error * xp.exp(part.log_p - log_p)) * last)
+        effective = xp.maximum((AIM * error) ** -2, hopeful * goal.effective)
+        # A small pilot seldom shows the heavy weights, so the first step is a short one.
+        most = xp.where(rounds, 2.0**30, 4 * draws)
+        planned = xp.minimum(reached**2 * draws * effective, goal.budget - spent)
+        enough = healthy & (draws >= AIM**2 * goal.effective * variance)
+        enough |= ~hopeful & (reached <= error)
+        over = (enough | (spent > goal.budget)) & ((rounds > 0) | ~(hopeful | last))
+        over |= log_p == -np.inf
+        batches = xp.where(over, 0, xp.ceil(xp.clip(planned, 2 * draws, most) / slots))
+        mixture = mixture._replace(centers=drawn.centers, log_shares=_shares(ways, drawn.seen))
+        return rounds + 1, state, mixture, batches.astype(xp.int32), new
+
+    pilot = 0, state, start.mixture, xp.int32(max(1, 1024 // slots)), start
+    _, state, _, _, found = loop(lambda x: (x[0] < _ROUNDS) & (x[3] > 0), more, pilot)
+    return state, found
 
 
 def sample_ways(
-    state: noise.State, target: Target, ways: Ways, goal: Goal
+    state: noise.State, target: Target, ways: Ways, goal: Goal, thorough: bool = True
 ) -> tuple[noise.State, Importance]:
-    """Draws for that relative error. A round that falls short of it is the next one's pilot."""
-    slots, (cut, error, budget, *_) = target.rows(2**21, 32), goal
-    centers = jnp.vstack([0 * ways.centers[0], ways.centers])
-    first = Mixture(centers, _shares(ways, jnp.zeros(len(centers), centers.dtype)))
-    wanted = jnp.maximum((AIM * error) ** -2, goal.effective)
+    """The event's sample. Unless it is ``thorough``, it gives up on unhealthy weights at once."""
+    xp, shape = namespace(state, goal), (_slots(target), 1)
+    centers = xp.vstack([0 * ways.centers[0], ways.centers])
+    normals = Mixture(centers, _shares(ways, 0), None)
+    empty = Weighted.empty(shape, target.dtype, target.point, xp)
+    no = xp.zeros(shape, bool)
+    start = Importance(empty, normals, no[0, 0], empty.log_weight[0, 0], no, ways.evaluations)
+    fitted = thorough and target.smooth and target.space.size <= meanfield.MAX_SIZE
+    state, drawn = _rounds(state, target, ways, goal, start, thorough and not fitted)
+    if not fitted:
+        return state, drawn
 
-    def more(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        rounds, state, mixture, batches, old = loop
-        state, sample, top = _draw(state, target, mixture, cut, batches, slots)
-        log_p, reached, _ = total(sample)
-        draws, spent = batches * slots, old.evaluations + batches * slots
-        seen, centers = _refitted(mixture, sample)
+    def with_mean_field(carry: tuple[noise.State, Importance]) -> tuple[noise.State, Importance]:
+        # It starts from the likeliest way, if that outweighs all the others.
+        center = centers[1] * (normalized(ways.log_mass)[0] > 0.5)
+        state, law, spent = meanfield.fit(carry[0], target, center, goal.cut)
+        mixture = Mixture(centers, _shares(ways, xp.arange(len(centers)) == 0), law)
+        again = start._replace(mixture=mixture, evaluations=carry[1].evaluations + spent)
+        return _rounds(state, target, ways, goal, again, True)
 
-        # Good and Turing: the ways found once weigh about as much as those never found.
-        expected = finite(jax.nn.softmax(jnp.append(ways.log_mass, ways.log_left)))
-        missing = expected[-1] + jnp.maximum(expected[:-1], seen[1:]) @ ways.lone
-        # A way so thin that no draw fell in it could still hold this much.
-        log_thin = ways.log_mass - mixture.log_shares[1:] - jnp.log(draws)
-        thin = ((seen[1:] < 1e-6) & (log_thin > log_p + math.log(_MAX_MISSING))).any()
-        variance = reached**2 * draws
-        hopeful = (variance < _MAX_VARIANCE) & (missing < _MAX_MISSING) & ~thin
-        healthy = hopeful & (top - log_p < jnp.log(_MAX_SHARE * draws)) & (rounds > 0)
-        log_bound = log_p + math.log(_MAX_VARIANCE)
-        design = centers[1] * (jnp.minimum(expected[0], seen[1]) > 1 - _MAX_MISSING)
-        new = Importance(
-            sample, mixture, healthy, log_bound, design, spent.astype(old.evaluations.dtype)
-        )
-
-        # Unhealthy weights still answer where they are bounded, unless a ladder starts there.
-        part = total(sample.where(new.covers(sample.z)))
-        own = jnp.where(design.any(), 0, finite(part.error * jnp.exp(part.log_p - log_p)))
-        reached = jnp.where(hopeful, reached, own)
-        planned = reached**2 * draws * jnp.where(hopeful, wanted, (AIM * error) ** -2)
-        # A small pilot seldom shows the heavy weights, so the first step is a short one.
-        planned = jnp.clip(
-            jnp.minimum(planned, budget - spent), 2 * draws, jnp.where(rounds, 2.0**30, 4 * draws)
-        )
-        enough = (reached <= error) & (
-            ~hopeful | (healthy & (draws >= AIM**2 * goal.effective * variance))
-        )
-        over = (enough | (spent > budget)) & (rounds > 0) | (log_p == -jnp.inf)
-        batches = jnp.where(over, 0, jnp.ceil(planned / slots)).astype(int)
-        return rounds + 1, state, Mixture(centers, _shares(ways, seen)), batches, new
-
-    empty = Weighted.empty((slots, 1), target.dtype, target.point)
-    nothing = Importance(
-        empty, first, jnp.array(False), empty.log_weight[0, 0], centers[0], ways.evaluations
-    )
-    pilot = jnp.array(max(1, 1024 // slots))
-    _, state, _, _, found = jax.lax.while_loop(
-        lambda loop: (loop[0] < _ROUNDS) & (loop[3] > 0), more, (0, state, first, pilot, nothing)
-    )
-    return state, found
+    drawn = drawn._replace(mixture=drawn.mixture._replace(first=MeanField.normal(centers[0])))
+    return when(~drawn.healthy, with_mean_field, (state, drawn))

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ldpjax.devices import full_precision
 from ldpjax.results import Status
 from ldpjax.sampling.estimate import Found, Survey, estimate
 from ldpjax.sampling.laws import Spread
 from ldpjax.sampling.search import can_search
+from ldpjax.sampling.staging import loop, namespace, planned
 from ldpjax.sampling.target import Target
 from ldpjax.sampling.weighted import Goal, Weighted, pooled
 from ldpjax.theory.lmgf import is_traced
@@ -40,75 +40,80 @@ class Bracket(NamedTuple):
     done: Any
 
 
-def quantile(parts: Sequence[Weighted]) -> Callable[[Any], tuple[jax.Array, jax.Array]]:
+def quantile(parts: Sequence[Weighted]) -> Callable[[Any], tuple[Any, Any]]:
     """The function from a log level to the highest value whose tail reaches it, and that tail."""
     flat = pooled([part._replace(z=None) for part in parts])
-    keys = jnp.where(flat.log_weight > -jnp.inf, -flat.value, jnp.inf)
-    keys, log_weight = jax.lax.sort((keys, flat.log_weight), num_keys=1, is_stable=False)
-    log_tails = jax.lax.cumlogsumexp(log_weight)
+    xp = namespace(flat)
+    keys = xp.where(flat.log_weight > -np.inf, -flat.value, np.inf)
+    order = xp.argsort(keys, stable=False)
+    running = np.logaddexp.accumulate if xp is np else jax.lax.cumlogsumexp
+    log_tails = running(flat.log_weight[order])
 
-    def at(log_level: Any) -> tuple[jax.Array, jax.Array]:
-        index = jnp.minimum(jnp.sum(log_tails < log_level), jnp.sum(keys < jnp.inf) - 1)
-        return -keys[index], log_tails[index]
+    def at(log_level: Any) -> tuple[Any, Any]:
+        index = xp.minimum(xp.sum(log_tails < log_level), xp.sum(keys < np.inf) - 1)
+        return -keys[order[index]], log_tails[index]
 
     return at
 
 
-def _curve(found: Found) -> Callable[[Any], tuple[jax.Array, jax.Array]]:
+def _curve(found: Found) -> Callable[[Any], tuple[Any, Any]]:
     return quantile([*found.parts, *([found.below] if found.below else [])])
 
 
-@jax.jit
-def around(found: Found, log_alpha: Any) -> jax.Array:
+@planned
+def around(found: Found, log_alpha: Any) -> tuple[Any, Any]:
     """The values whose tails are half a nat above the level, and at it."""
-    return jax.vmap(_curve(found))(log_alpha + jnp.array([0.5, 0.0]))[0]
-
-
-def _deviate(log_p: Any) -> jax.Array:
-    """Nearly the normal deviate with that upper tail, at any depth."""
-    depth = -2 * jnp.minimum(log_p, -1e-6)
-    return jnp.sqrt(depth) - (1.6 + jnp.log1p(depth) / 2) / jnp.sqrt(depth + 1.5) * 0.9
-
-
-@jax.jit
-def _first(values: jax.Array, log_alpha: Any, searched: Any) -> Bracket:
-    spread = Spread.of(ordered := jnp.sort(values))
-    rank = jnp.exp(log_alpha + _SHORT) * len(values)
-    counted = ordered[jnp.maximum(len(values) - 1 - rank.astype(int), 0)]
-    far = jnp.maximum(counted, spread.center + spread.scale * _deviate(log_alpha + _SHORT))
-    # With no search, a ladder that stops at the level's depth finds the cut in one climb.
-    cut = jnp.where(rank > 16, counted, jnp.where(searched, far, jnp.inf))
-    return Bracket(cut, ordered[0], jnp.full_like(cut, jnp.inf), jnp.int32(0), jnp.array(False))
-
-
-@jax.jit
-@full_precision()
-def _narrowed(old: Bracket, found: Found, log_alpha: Any) -> Bracket:
     at = _curve(found)
-    goal, log_p = jnp.minimum(log_alpha + _SHORT, 0), found.total.log_p
-    log_p = jnp.where(found.status == Status.NO_EVENTS, -jnp.inf, log_p)
-    enough = log_p >= jnp.minimum(log_alpha + _SHORT / 2, log_alpha / 2)
-    low, high = jnp.where(enough, old.cut, old.low), jnp.where(enough, old.high, old.cut)
-    top = at(jnp.inf)[1]
-    level = jnp.clip(goal, jnp.where(enough, log_p - 4, -jnp.inf), top)
-    (a, _), (b, other) = at(level), at(jnp.where(level + 2 < top, level + 2, level - 2))
+    return at(log_alpha + 0.5)[0], at(log_alpha)[0]
+
+
+def _deviate(log_p: Any) -> Any:
+    """The normal deviate with that upper tail, to 3e-3 (Abramowitz and Stegun, 26.2.22).
+
+    It rises at any depth, and past the median too, which is all that an extrapolation needs.
+    """
+    xp = namespace(log_p)
+    t = xp.sqrt(-2 * xp.minimum(log_p, -1e-6))
+    return t - (2.30753 + 0.27061 * t) / (1 + 0.99229 * t + 0.04481 * t**2)
+
+
+def _first(values: Any, log_alpha: Any, searched: bool) -> Bracket:
+    xp = namespace(values, log_alpha)
+    spread = Spread.of(ordered := xp.sort(values))
+    rank = xp.exp(log_alpha + _SHORT) * len(values)
+    counted = ordered[xp.maximum(len(values) - 1 - rank.astype(int), 0)]
+    far = xp.maximum(counted, spread.center + spread.scale * _deviate(log_alpha + _SHORT))
+    # With no search, a ladder that stops at the level's depth finds the cut in one climb.
+    cut = xp.where(rank > 16, counted, far if searched else np.inf).astype(values.dtype)
+    return Bracket(cut, ordered[0], xp.full_like(cut, np.inf), xp.int32(0), xp.array(False))
+
+
+def _narrowed(old: Bracket, found: Found, log_alpha: Any) -> Bracket:
+    xp, at = namespace(found), _curve(found)
+    goal = xp.minimum(log_alpha + _SHORT, 0)
+    log_p = xp.where(found.status == Status.NO_EVENTS, -np.inf, found.total.log_p)
+    enough = log_p >= xp.minimum(log_alpha + _SHORT / 2, log_alpha / 2)
+    low, high = xp.where(enough, old.cut, old.low), xp.where(enough, old.high, old.cut)
+    top = at(np.inf)[1]
+    level = xp.clip(goal, xp.where(enough, log_p - 4, -np.inf), top)
+    (a, _), (b, other) = at(level), at(xp.where(level + 2 < top, level + 2, level - 2))
     cut = a + (b - a) / (_deviate(other) - _deviate(level)) * (_deviate(goal) - _deviate(level))
-    cut = jnp.where(level == goal, a, cut)
+    cut = xp.where(level == goal, a, cut)
     # On an atom the sample's quantile is the cut's own value, and no other cut does better.
     close = log_p < log_alpha + WINDOW - 0.5
-    stuck = enough & (cut <= jnp.min(jnp.stack([_least(part) for part in found.parts])))
+    stuck = enough & (cut <= xp.stack([_least(part) for part in found.parts]).min())
     done = enough & (close | stuck) | (found.status == Status.NOT_FINITE) | (old.steps >= _STEPS)
-    cut = jnp.where((cut > low) & (cut < high), cut, low / 2 + high / 2)
-    done |= ~jnp.isfinite(cut)
-    return Bracket(
-        jnp.where(done, old.cut, cut).astype(old.cut.dtype), low, high, old.steps + 1, done
-    )
+    cut = xp.where((cut > low) & (cut < high), cut, low / 2 + high / 2)
+    done |= ~xp.isfinite(cut)
+    cut = xp.where(done, old.cut, cut).astype(old.cut.dtype)
+    return Bracket(cut, low, high, old.steps + 1, done)
 
 
-def _least(part: Weighted) -> jax.Array:
-    return part.value.min(initial=jnp.inf, where=part.log_weight > -jnp.inf)
+def _least(part: Weighted) -> Any:
+    return part.value.min(initial=np.inf, where=part.log_weight > -np.inf)
 
 
+@planned
 def locate(target: Target, plain: Survey, goal: Goal, log_alpha: Any) -> tuple[Any, Found]:
     """A cut a little short of the level α, and the estimate there, unless none can be found."""
     goal = goal._replace(depth=log_alpha - WINDOW)
@@ -117,11 +122,8 @@ def locate(target: Target, plain: Survey, goal: Goal, log_alpha: Any) -> tuple[A
         found = estimate(target, plain, goal._replace(cut=state[0].cut))
         return _narrowed(state[0], found, log_alpha), found
 
-    state: tuple[Bracket, Any] = _first(plain.values, log_alpha, np.bool_(can_search(target))), None
-    if is_traced(state[0].cut):
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state)[1])
-        state = jax.lax.while_loop(lambda state: ~state[0].done, step, (state[0], blank))
-    else:
-        while not state[0].done:
-            state = step(state)
-    return state[0].cut, state[1]
+    first, blank = _first(plain.values, log_alpha, can_search(target)), None
+    if is_traced(first):
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, (first, None))[1])
+    last, found = loop(lambda state: ~state[0].done, step, (first, blank))
+    return last.cut, found  # type: ignore[return-value]

@@ -22,7 +22,7 @@ from ldpjax.sampling import noise
 from ldpjax.sampling.laws import Law, Particles
 from ldpjax.sampling.spaces import Pixels
 from ldpjax.sampling.strata import Stratum
-from ldpjax.sampling.target import Target, has_slope, nan_as_event
+from ldpjax.sampling.target import Target, nan_as_event
 from ldpjax.sampling.weighted import finite
 
 _MAX_LEAPS = 8
@@ -38,14 +38,13 @@ class Move(NamedTuple):
 
 
 class Evaluator:
-    """Makes a particle of a point, within a stratum and for a design point if they are given."""
+    """Makes a particle of a point, within a stratum if one is given."""
 
-    def __init__(self, target: Target, stratum: Stratum | None = None, design: Any = None) -> None:
-        self.target, self.stratum, self.design = target, stratum, design
-        self.smooth = has_slope(target, target.point)
+    def __init__(self, target: Target, stratum: Stratum | None = None) -> None:
+        self.target, self.stratum, self.smooth = target, stratum, target.smooth
 
     def __call__(self, z: jax.Array) -> Particles:
-        target, stratum, design = self.target, self.stratum, self.design
+        target, stratum = self.target, self.stratum
         value, gradient = jax.value_and_grad(target)(z) if self.smooth else (target(z), None)
         place = jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32)
         if stratum and stratum.counted.size:
@@ -54,22 +53,18 @@ class Evaluator:
                 lambda: stratum.place(target.watched(z)[1]),
                 lambda: place,
             )
-        along = jnp.zeros_like(value) if design is None else (design * (z - design)).sum()
-        gradient = jax.tree.map(finite, gradient)
-        return Particles(z, nan_as_event(value), gradient, along.astype(value.dtype), *place)
+        return Particles(z, nan_as_event(value), jax.tree.map(finite, gradient), *place)
 
-    def pull(self, law: Law, point: Particles) -> Any:
-        """The gradient of log g."""
-        if not self.smooth:
-            return 0
-        pull = finite(law.slope(point.value)) * point.gradient
-        return (pull if self.design is None else pull + law.shift * self.design).astype(
-            point.z.dtype
-        )
+
+def _pull(law: Law, point: Particles) -> Any:
+    """The gradient of log g."""
+    if point.gradient is None:
+        return 0
+    return (finite(law.slope(point.value)) * point.gradient).astype(point.z.dtype)
 
 
 def _log_gain(law: Law, start: Particles, end: Particles) -> jax.Array:
-    gain = law.log_ratio(end.value, start.value) + law.shift * (end.along - start.along)
+    gain = law.log_ratio(end.value, start.value)
     return jnp.where(law.allows(end), jnp.where(jnp.isnan(gain), 0, gain), -jnp.inf)
 
 
@@ -96,7 +91,7 @@ def _hamiltonian(
     def state(point: Particles, speed: jax.Array) -> IntegratorState:
         excess, pull = jax.value_and_grad(space.excess)(point.z)
         prior = excess - jnp.sum((point.z - start.z) * (point.z + start.z)) / 2
-        force = evaluate.pull(move.law, point) + finite(pull)
+        force = _pull(move.law, point) + finite(pull)
         return IntegratorState(point, speed, _log_gain(move.law, start, point) + prior, force)
 
     def leap(old: IntegratorState, _: Any) -> IntegratorState:
@@ -120,9 +115,7 @@ def _flip(
     logits = evaluate.target.space.logits  # type: ignore[attr-defined]
 
     def chances(point: Particles) -> jax.Array:
-        return move.size * jax.nn.sigmoid(
-            (1 - 2 * point.z) * (logits + evaluate.pull(move.law, point))
-        )
+        return move.size * jax.nn.sigmoid((1 - 2 * point.z) * (logits + _pull(move.law, point)))
 
     flipped = noise.uniform(words[4:], start.z.dtype) < chances(start)
     end = evaluate(jnp.where(flipped, 1 - start.z, start.z))

@@ -7,9 +7,6 @@ rungs and assume nothing.
 Where T has a nearly exponential tail, as a CNN's logit has in clutter, its tilted law is many times
 wider than a move. A few particles far above the rest then hold most of the weight. So log g may
 bend down, as in umbrella sampling. It stays level past its peak, which bounds 1/g on the event.
-
-Where the search found just one way, the ladder starts there instead of in the bulk. The first law
-is the model shifted to the design point, and each rung trades some of that shift for tilt.
 """
 
 from __future__ import annotations
@@ -20,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ldpjax.sampling.staging import namespace
 from ldpjax.sampling.weighted import finite
 
 _OVERLAP = 0.7
@@ -28,8 +26,6 @@ _GROWTH = 0.2
 """By how much one step may raise the variance of T before the tilt is bent."""
 _PEAK = 2.5
 """A bent tilt peaks at least this many of its own widths above its centre."""
-_RISES = np.geomspace(2**-6, 2, 32)
-"""The steps that are tried, in standard deviations of T."""
 
 
 class Particles(NamedTuple):
@@ -37,14 +33,12 @@ class Particles(NamedTuple):
 
     Attributes:
         z, value, gradient: The points, T, and its gradient or None.
-        along: c·(z − c), for a design point c.
         flips, nearest: As from ``Stratum.place``.
     """
 
     z: jax.Array
     value: jax.Array
     gradient: Any
-    along: jax.Array
     flips: jax.Array
     nearest: jax.Array
 
@@ -53,8 +47,7 @@ class Law(NamedTuple):
     """log g has the slope ``tilt`` at ``center``, and that slope falls by ``bend`` a unit of T.
 
     g is 0 where T is below ``floor``, or the flips are outside ``least`` to ``most``. With just
-    ``least`` flips it is also 0 where the next switch is further than ``nearest``. A further term,
-    ``shift`` times ``along``, moves the model that share of the way to the design point.
+    ``least`` flips it is also 0 where the next switch is further than ``nearest``.
     """
 
     tilt: Any = 0.0
@@ -64,7 +57,6 @@ class Law(NamedTuple):
     least: Any = 0.0
     most: Any = np.inf
     nearest: Any = -np.inf
-    shift: Any = 0.0
 
     def _up_to_peak(self, value: jax.Array) -> jax.Array:
         return jnp.minimum(
@@ -84,8 +76,7 @@ class Law(NamedTuple):
         return (p.value >= self.floor) & near & (p.flips <= self.most)
 
     def log(self, p: Particles) -> jax.Array:
-        soft = self.log_ratio(p.value, self.center) + self.shift * p.along
-        return jnp.where(self.allows(p), soft, -jnp.inf)
+        return jnp.where(self.allows(p), self.log_ratio(p.value, self.center), -jnp.inf)
 
 
 class Spread(NamedTuple):
@@ -97,11 +88,12 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, ordered: jax.Array) -> Spread:
         """From sorted values."""
-        real = jnp.isfinite(ordered)
-        ranks = jnp.argmax(real) + (real.sum() * jnp.array([0.16, 0.5, 0.84])).astype(int)
+        xp = namespace(ordered)
+        real = xp.isfinite(ordered)
+        ranks = xp.argmax(real) + (real.sum() * xp.array([0.16, 0.5, 0.84])).astype(int)
         low, center, high = finite(ordered[ranks])
-        rough = finite(jnp.abs(ordered - center)).mean()
-        return cls(center, jnp.where(high > low, (high - low) / 2, jnp.where(rough > 0, rough, 1)))
+        rough = finite(xp.abs(ordered - center)).mean()
+        return cls(center, xp.where(high > low, (high - low) / 2, xp.where(rough > 0, rough, 1)))
 
     def standard(self, values: jax.Array) -> jax.Array:
         return jnp.clip((values - self.center) / self.scale, -4, 4)
@@ -119,26 +111,20 @@ def next_tilt(law: Law, p: Particles, spread: Spread, cut: Any) -> Law:
     alive = law.allows(p) & (p.value > -jnp.inf)
     standard = jnp.where(alive, spread.standard(p.value), 0)
     gaps = (standard - standard.mean()) / standard.std()
-    deviation, shifted = spread.scale * standard.std(), law.shift > 0
+    deviation = spread.scale * standard.std()
     # A step of 0.6 deviations adds 0.6·skewness to log Var T.
     excess = jnp.clip(0.6 * jnp.mean(gaps**3) - _GROWTH, -_GROWTH, 0.5)
-    # Shift is traded at the rate that leaves the mean of T in place, and that is nudged to the cut.
-    steps = _RISES.astype(gaps.dtype)
-    shifts = jnp.maximum(law.shift - steps / 2, 0)
-    nudge = jnp.clip((cut - spread.center) / deviation, -0.3, 0.3)
-    rises = jnp.where(shifted, (law.shift - shifts) * jnp.mean(gaps * p.along) + nudge, steps)
-    tilts = jnp.maximum(law.slope(spread.center) + rises / deviation, steps[0] / deviation)
+    steps = np.geomspace(2**-6, 2, 32).astype(gaps.dtype) / deviation
+    tilts = jnp.maximum(law.slope(spread.center) + steps, steps[0])
     bends = jnp.clip(law.bend + excess / deviation**2, 0, (tilts / _PEAK) ** 2)
 
     def tried(index: Any) -> Law:
-        return law._replace(
-            tilt=tilts[index], bend=bends[index], center=spread.center, shift=shifts[index]
-        )
+        return law._replace(tilt=tilts[index], bend=bends[index], center=spread.center)
 
     gains = jnp.where(alive, tried(np.s_[:, None]).log(p) - law.log(p), -jnp.inf)
     weights = jax.nn.softmax(gains, axis=1)
     kept = 1 / (weights**2).sum(axis=1) / alive.sum()
     # An atom at the top cannot be tilted away, so the step must not try to.
     goal = jnp.maximum(_OVERLAP, (1 + jnp.mean(p.value == p.value.max())) / 2)
-    good = (kept >= goal) & (shifted | (weights @ (p.value >= cut) <= 0.5))
+    good = (kept >= goal) & (weights @ (p.value >= cut) <= 0.5)
     return tried(jnp.where(good.any(), len(good) - 1 - jnp.argmax(good[::-1]), jnp.argmax(kept)))

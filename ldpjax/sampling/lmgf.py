@@ -24,7 +24,7 @@ from ldpjax.exact.convolution import Floats
 from ldpjax.models import Model
 from ldpjax.results import Status
 from ldpjax.sampling import chains, noise, ties
-from ldpjax.sampling.estimate import by_importance, estimate, survey
+from ldpjax.sampling.estimate import estimate, log_part, survey
 from ldpjax.sampling.sampler import goal_of
 from ldpjax.sampling.search import can_search
 from ldpjax.sampling.target import Statistic, Target, check_untraced, check_width
@@ -174,12 +174,11 @@ def _complete(state: noise.State, target: Target, tilts: Floats, fit: Any) -> An
             # A tail below this depth could not matter.
             depth = log_z[end] - abs(tilts[end]) * cut
             own = goal._replace(cut=target.dtype.type(cut), depth=target.dtype.type(depth))
-            found = (
-                by_importance(signed, plain, own)[0]
-                if can_search(target)
-                else estimate(signed, plain, own)
+            searched = can_search(target)
+            log_p = (
+                log_part(signed, plain, own) if searched else estimate(signed, plain, own).total[0]
             )
-            seen = sign * tilts * cut + float(found.total.log_p)
+            seen = sign * tilts * cut + float(log_p)
             complete &= (seen < log_z + 4 * stderr + 3) | (sign * tilts <= 0)
     return complete
 

@@ -14,18 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from ldpjax.models import variates
+from ldpjax.sampling.staging import fetched, namespace
 
-State = jax.Array
-
-
-@jax.jit
-def _state(key: jax.Array, purpose: jax.Array) -> State:
-    return jax.random.bits(jax.random.fold_in(key, purpose), (4,), jnp.uint32)
+State = Any
+_OFFSET = 0x9E3779B9
+"""JAX counts a key's own numbers from 0, so ours start from some other, far number."""
 
 
 def state_of(key: Any, purpose: int = 0) -> State:
-    """The generator's state for one part of the work."""
-    return _state(variates.one_key(key), np.uint32(purpose))
+    """The generator's state for one part of the work: two words of key, and two of counter."""
+    words = fetched(jax.random.key_data(variates.one_key(key)))
+    counter = np.array([0, 0, 1, 1], np.uint32) * np.uint32(_OFFSET * (purpose + 1) % 2**32)
+    return namespace(words).pad(words, (0, 4 - len(words))) ^ counter
 
 
 def bits(state: State, shape: tuple[int, ...]) -> tuple[State, jax.Array]:

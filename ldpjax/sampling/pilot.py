@@ -15,7 +15,7 @@ from ldpjax.sampling.weighted import Goal
 
 REPEATS = 3
 """Of the last rung, whose particles are the sample of the event."""
-SHIFTED, TILTS, LEVELS, PATIENT_LEVELS = range(4)
+TILTS, LEVELS, PATIENT_LEVELS = range(3)
 """The kinds of ladder, in the order in which they are tried."""
 _MAX_RUNGS, _MAX_TILTS = 1100, 200
 _ARRIVED = 0.3
@@ -55,7 +55,7 @@ class Ladder(NamedTuple):
 
     @classmethod
     def blank(cls, kind: jax.Array, dtype: Any) -> Ladder:
-        first = _row(Rung(Law(shift=kind == SHIFTED)), dtype)
+        first = _row(Rung(Law()), dtype)
         zero = jnp.zeros((), dtype)
         return cls(
             jnp.tile(first, (_MAX_RUNGS, 1)), jnp.int32(_MAX_RUNGS), jnp.int32(-1), kind, zero, zero
@@ -100,13 +100,13 @@ def extended(
     entered = guided & (ordered[len(ordered) // 2] == jnp.inf)
     inward = law._replace(least=law.least + entered, nearest=jnp.where(entered, -jnp.inf, level))
 
-    arrived = ~guided & (law.shift == 0) & (ordered[-int(_ARRIVED * len(ordered))] >= goal.cut)
+    arrived = ~guided & (ordered[-int(_ARRIVED * len(ordered))] >= goal.cut)
     fresh = growing & ~guided & ~arrived & (law.tilt == 0) & (law.floor == -jnp.inf)
     capped = fresh & ~stratum.last & (jnp.mean(p.flips > flips) < COMMON)
     law = law._replace(most=jnp.where(capped, flips, law.most))
     flat = True if p.gradient is None else fresh & ~p.gradient.any()
     kind = jnp.where(flat & ~guided & (ladder.kind == TILTS), LEVELS, ladder.kind)
-    tilting, upward = ~guided & (kind <= TILTS), law._replace(floor=level)
+    tilting, upward = ~guided & (kind == TILTS), law._replace(floor=level)
     if p.gradient is not None:
         upward = _either(tilting, next_tilt(law, p, spread, goal.cut), upward)
 

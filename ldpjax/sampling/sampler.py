@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import stdtrit
 
@@ -17,10 +17,10 @@ from ldpjax.exact.points import Points
 from ldpjax.exact.search import invert_tail
 from ldpjax.results import CONFIDENCE, Estimate, Side, Status, Verdict, binomial_interval
 from ldpjax.sampling import iid, inverse, noise, progress, ties, weighted
-from ldpjax.sampling.estimate import METHODS, Found, Survey, by_importance, estimate, survey
+from ldpjax.sampling.estimate import METHODS, Found, Survey, estimate, log_part, survey
 from ldpjax.sampling.search import can_search
 from ldpjax.sampling.target import MAX_WIDTH, Target, check_untraced, check_width
-from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total
+from ldpjax.sampling.weighted import AIM, MAX_ERROR, Goal, Total
 
 _SMALL_VECTORS = 8
 """Sobol points reach the far tails of this many dimensions. Larger observations use them only where
@@ -28,6 +28,7 @@ the whole draw has more than ``_SAMPLED_WIDTH`` numbers."""
 _SAMPLED_WIDTH = 2**12
 _TOO_SMALL = math.log(1e-100)
 _KEPT_RUNS = 8
+_EFFECTIVE = 400
 
 
 def check_effort(rel_error: float, budget: float | None) -> None:
@@ -37,12 +38,12 @@ def check_effort(rel_error: float, budget: float | None) -> None:
         raise ValueError(f"budget must be a number of evaluations, at least 1; got {budget}")
 
 
-def goal_of(target: Target, rel_error: float, budget: float | None) -> Goal:
+def goal_of(target: Target, rel_error: float, budget: float | None, effective: int = 0) -> Goal:
     """The settings for one target, still without a cut."""
     check_effort(rel_error, budget)
     budget = min(2e8, max(6e9 / target.width, 1e5)) if budget is None else budget
-    numbers = math.nan, min(rel_error, MAX_ERROR), min(budget, 1e30), -math.inf, -math.inf, 400
-    return Goal(*np.array(numbers, target.dtype))
+    numbers = math.nan, min(rel_error, MAX_ERROR), min(budget, 1e30), -math.inf, -math.inf
+    return Goal(*np.array([*numbers, max(effective, _EFFECTIVE)], target.dtype))
 
 
 def _answer(found: Total, confidence: float, method: str) -> Verdict:
@@ -54,7 +55,8 @@ def _answer(found: Total, confidence: float, method: str) -> Verdict:
 class Sampler:
     """Inside, every tail is an upper one: sign·T ≥ cut. The same question gets the same answer.
 
-    With ``points`` its runs keep their points, so a mean of IID scores is sampled too.
+    ``points`` asks for at least that many effective draws of the event, and keeps them. A mean of
+    IID scores is then sampled too.
     """
 
     def __init__(
@@ -64,12 +66,12 @@ class Sampler:
         side: Side,
         rel_error: float,
         budget: float | None,
-        points: bool = False,
+        points: int = 0,
     ) -> None:
         self.state, self.sign = noise.state_of(key), checks.side(side)
         check_untraced(self.state, target)
         self.target = target = target.signed(self.sign)
-        self.goal, self.points = goal_of(target, rel_error, budget), points
+        self.goal, self.points = goal_of(target, rel_error, budget, points), points
         self.exact: iid.Convolution | None = None
         if target.is_mean and not points:
             one = target.one_observation()
@@ -89,7 +91,7 @@ class Sampler:
     @functools.cached_property
     def draws(self) -> Floats:
         """A plain sample of T."""
-        return self.sign * (self.exact.draws if self.exact else np.asarray(self._plain.values))
+        return self.sign * (self.exact.draws if self.exact else self._plain.values)
 
     def moments(self) -> tuple[float, float]:
         """The mean and standard deviation of T."""
@@ -105,7 +107,7 @@ class Sampler:
         plain, found = self._plain if not self.exact else None, [self.draws]
         while plain and len(found) * len(self.draws) < 4096:
             plain = survey(plain.state, self.target)
-            found.append(self.sign * np.asarray(plain.values))
+            found.append(self.sign * plain.values)
         return np.concatenate(found, dtype=np.float64)
 
     @functools.cached_property
@@ -124,7 +126,7 @@ class Sampler:
     def _run(self, cut: float, depth: float = -math.inf) -> Found:
         with progress.shown(self.target) as target, np.errstate(over="ignore"):
             goal = self.goal._replace(cut=target.dtype.type(cut), depth=target.dtype.type(depth))
-            run = jax.block_until_ready(estimate(target, self._plain, goal))
+            run = estimate(target, self._plain, goal)
         return run if self.points else run.without_points()
 
     def _convolved(self, cut: float, confidence: float) -> Verdict | None:
@@ -144,7 +146,7 @@ class Sampler:
         jump = exact.n * cut - (exact.n - 1) * exact.points.moments()[0]
         if not exact.scalar and jump > top and can_search(one):
             goal = self.goal._replace(cut=np.asarray(jump, one.dtype), error=one.dtype.type(1))
-            log_jump = by_importance(one, survey(self.state, one), goal)[0].total.log_p
+            log_jump = log_part(one, survey(self.state, one), goal)
             if float(log_jump) + math.log(exact.n / found.error) > found.log_p:
                 return None
         return _answer(found, confidence, iid.METHOD)
@@ -167,34 +169,48 @@ class Sampler:
         run = self.run(cut)
         if (status := Status(int(run.status))) == Status.OK:
             return _answer(run.total, confidence, _method(run))
-        draws = np.asarray(self._plain.values)
+        draws = self._plain.values
         lower, upper = binomial_interval(np.sum(~(draws < cut)), len(draws), confidence)
         bound = float(run.log_upper)
         bound = min(bound, upper) if bound > lower else upper
         return Verdict(float(run.total.log_p), -math.inf, bound, status, "sampling")
 
-    def _verdict(self, cut: float, confidence: float, runs: Any) -> Verdict:
-        """``runs`` yields other cuts with their runs, to try before one of its own."""
+    def _counted(self, cut: float, confidence: float) -> Verdict | None:
+        """The plain draws' own answer, for an event so common that they reach the error."""
+        values = self._plain.values
+        events, needed = (
+            np.sum(values >= cut),
+            max((AIM * self.goal.error) ** -2, self.goal.effective),
+        )
+        if events < needed or self.points or not np.isfinite(values).all():
+            return None
+        lower, upper = map(float, binomial_interval(events, len(values), confidence))
+        return Verdict(math.log(events / len(values)), lower, upper, Status.OK, "monte carlo")
+
+    def _known(
+        self, cut: float, confidence: float, runs: Iterable[tuple[float, Found]]
+    ) -> Verdict | None:
+        """An answer that needs no run of its own. ``runs`` yields other cuts with their runs."""
         if cut == -math.inf:
             return Verdict(0.0, 0.0, 0.0, Status.OK, "")
         if convolved := self._convolved(cut, confidence):
             return convolved
         if self.target.width > MAX_WIDTH:
             return Verdict(math.nan, -math.inf, 0.0, Status.BUDGET_EXHAUSTED, "sampling")
-        for aim, run in runs:
-            if reused := self._reused(aim, run, cut, confidence):
-                return reused
-        verdict = self._sampled(cut, confidence)
-        if isinstance(runs, list):
-            runs[:] = [(cut, self.run(cut)), *runs[:2]]
-        return verdict
+        reused = (self._reused(aim, run, cut, confidence) for aim, run in runs)
+        return self._counted(cut, confidence) or next(filter(None, reused), None)
 
     def tail(self, thresholds: Floats, confidence: float = CONFIDENCE) -> Estimate:
         """The tail at thresholds of any shape. Neighbours share their samples."""
         cuts, position = np.unique([self.cut(x) for x in thresholds.flat], return_inverse=True)
         # A search's sample serves the cuts above its own, and a ladder's those below.
         step = 1 if len(cuts) < 2 or self.exact or can_search(self.target) else -1
-        found = [self._verdict(cut, confidence, self._located) for cut in cuts[::step]][::step]
+        found = []
+        for cut in cuts[::step]:
+            if not (known := self._known(cut, confidence, self._located)):
+                self._located[:] = [(cut, self.run(cut)), *self._located[:2]]
+            found.append(known or self._sampled(cut, confidence))
+        found = found[::step]
         log_p, lower, upper, status = np.array([v[:4] for v in found]).reshape(-1, 4).T
         # Neighbours may come from different samples, but a tail never rises.
         ok = status == Status.OK
@@ -203,6 +219,11 @@ class Sampler:
         names = {name for v in found if not v.status for name in v.method.split(", ") if name}
         method = ", ".join(sorted(names)) or "sampling"
         return Estimate.of(log_p, lower, upper, status, method)[position.reshape(thresholds.shape)]
+
+    def event(self, threshold: float) -> tuple[Any, Floats]:
+        """The points of a tail that was answered with ``points``, and their log probabilities."""
+        _, log_weights, z = weighted.pooled(self.run(self.cut(threshold)).parts)
+        return z[log_weights > -np.inf], log_weights[log_weights > -np.inf].astype(np.float64)
 
     def steady_tail(self, threshold: float, confidence: float) -> Estimate:
         """The tail at one threshold, whatever was asked before. Runs on a fixed grid serve it."""
@@ -218,7 +239,9 @@ class Sampler:
                 yield aim, self.run(aim, -1.25 * depth - 4)
 
         cut = self.cut(threshold)
-        return Estimate.of(*self._verdict(cut, confidence, runs(cut)))
+        return Estimate.of(
+            *self._known(cut, confidence, runs(cut)) or self._sampled(cut, confidence)
+        )
 
     def bulk(self) -> tuple[float, float]:
         """The mean and standard deviation of T, blind to far outliers."""
@@ -241,7 +264,7 @@ class Sampler:
             return mean + self.sign * std * deviate, std
         with progress.shown(self.target) as target:
             level = np.asarray(log_p, target.dtype)
-            aim, run = jax.block_until_ready(inverse.locate(target, self._plain, self.goal, level))
+            aim, run = inverse.locate(target, self._plain, self.goal, level)
         self._located[:] = [(float(aim), run.without_points())]
         near, cut = map(float, inverse.around(run, level))
         if not math.isfinite(cut - near):
@@ -251,6 +274,4 @@ class Sampler:
 
 
 def _method(run: Found) -> str:
-    return ", ".join(
-        name for name, used in zip(METHODS, np.asarray(run.methods), strict=True) if used
-    )
+    return ", ".join(name for name, used in zip(METHODS, run.methods, strict=True) if used)

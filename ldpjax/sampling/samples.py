@@ -15,7 +15,6 @@ from ldpjax.results import Estimate, Side
 from ldpjax.sampling import ties
 from ldpjax.sampling.sampler import Sampler
 from ldpjax.sampling.target import Statistic, Target
-from ldpjax.sampling.weighted import pooled
 
 MAX_VALUES = 2**28
 """The most numbers in all the samples together."""
@@ -45,7 +44,8 @@ def _thinned(rng: np.random.Generator, log_weights: Floats, count: int) -> tuple
 
 
 @jax.jit
-def _data(target: Target, z: jax.Array) -> Any:
+def decoded(target: Target, z: jax.Array) -> Any:
+    """The data at a batch of points."""
     return target.each(target.space.decode, z)
 
 
@@ -85,20 +85,19 @@ def tilted_samples(
     estimate, points, log_weights = None, list[Any](), list[Floats]()
     while sum(map(len, points)) <= count:
         own = jax.random.fold_in(one_key(key), len(points)) if points else key
-        sampler = Sampler(own, target, side, rel_error, None, points=True)
-        sampler.goal = sampler.goal._replace(effective=target.dtype.type(max(count, 400)))
+        sampler = Sampler(own, target, side, rel_error, None, points=count)
         found = sampler.tail(level)
         estimate = estimate or found
         if not found.ok:
             empty = jax.eval_shape(
-                _data, target, np.zeros((1, *target.point.shape), target.space.dtype)
+                decoded, target, np.zeros((1, *target.point.shape), target.space.dtype)
             )
             nothing = jax.tree.map(lambda x: jax.numpy.zeros((0, *x.shape[1:]), x.dtype), empty)
             return TiltedSamples(nothing, np.zeros(0), found)
-        _, weights, z = jax.device_get(pooled(sampler.run(sampler.cut(float(level))).parts))
-        points.append(z[weights > -np.inf])
-        log_weights.append(weights[weights > -np.inf].astype(np.float64))
+        z, weights = sampler.event(float(level))
+        points.append(z)
+        log_weights.append(weights)
     rng = np.random.default_rng(np.asarray(sampler.state))
     rows, weights = _thinned(rng, np.concatenate(log_weights), count)
-    data = _data(target, np.concatenate(points)[rows])
+    data = decoded(target, np.concatenate(points)[rows])
     return TiltedSamples(data, weights - logsumexp(weights), estimate or found)

@@ -22,12 +22,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ldpjax.devices import power_of_two_below
-from ldpjax.models.variates import bulk_normal
-from ldpjax.sampling import noise
 from ldpjax.sampling.spaces import Noise
+from ldpjax.sampling.staging import compiled, loop, namespace
 from ldpjax.sampling.switches import Seen
-from ldpjax.sampling.target import Target, has_slope, nan_as_event
-from ldpjax.sampling.weighted import finite
+from ldpjax.sampling.target import Target, has_slope, nan_as_event, per_program
+from ldpjax.sampling.weighted import finite, log_sum
 
 _STEPS = 32
 _PUSHES, _HELD = 8, 8
@@ -76,28 +75,19 @@ class _Start(NamedTuple):
     done: jax.Array
 
 
-def _seen(target: Target) -> Seen:
-    return jax.eval_shape(target.watched, target.point)[1]
-
-
+@per_program
 def _is_transparent(target: Target) -> bool:
     def everything(z: jax.Array) -> jax.Array:
         value, seen = target.watched(z)
         return value + sum(x.sum() for x in seen.sharp + seen.smooth)
 
-    return not _seen(target).opaque and has_slope(everything, target.point)
-
-
-@jax.jit
-def _searchable(target: Target) -> Any:
-    return jnp.zeros(int(_is_transparent(target)))
+    return not target.switches.opaque and (target.smooth or has_slope(everything, target.point))
 
 
 def can_search(target: Target) -> bool:
     """Whether the target lives in normal noise, and has a gradient or few dimensions."""
-    # The answer travels as a shape, which JAX remembers with the trace.
     small = target.space.size <= _MAX_DIFFERENCES
-    return isinstance(target.space, Noise) and (small or _searchable.eval_shape(target).size > 0)
+    return isinstance(target.space, Noise) and (small or _is_transparent(target))
 
 
 def _sites(seen: Seen, most: int) -> tuple[Any, Any]:
@@ -141,36 +131,41 @@ def _advance(start: _Start, value: jax.Array, gradient: jax.Array, cut: Any, hel
     )
 
 
-def _distinct(points: jax.Array, radii: jax.Array, sure: jax.Array, rows: int) -> tuple[Any, ...]:
+def _distinct(points: Any, radii: Any, sure: Any, rows: int) -> tuple[Any, ...]:
     """Take the nearest point, drop those that its normal would sample well, and repeat."""
-    log_mass = -(radii**2) / 2 - jnp.log(2 + math.sqrt(2 * math.pi) * radii)
+    xp = namespace(points)
+    log_mass = -(radii**2) / 2 - xp.log(2 + math.sqrt(2 * math.pi) * radii)
 
     def take(state: tuple[Any, ...]) -> tuple[Any, ...]:
         row, left, chosen, found = state
-        index = jnp.argmax(left)
-        near = (points @ points[index] >= radii[index] ** 2 - 1) & (left > -jnp.inf)
-        near = near.at[index].set(True)
-        found = found.at[row].set(jnp.sum(near * (1 + sure), dtype=found.dtype))
-        return row + 1, jnp.where(near, -jnp.inf, left), chosen.at[row].set(index), found
+        index, here = xp.argmax(left), xp.arange(rows) == row
+        along = xp.einsum("ij,j->i", points, points[index])
+        near = (along >= radii[index] ** 2 - 1) & (left > -xp.inf)
+        near |= xp.arange(len(near)) == index
+        found = xp.where(here, xp.sum(near * (1 + sure)), found)
+        return row + 1, xp.where(near, -xp.inf, left), xp.where(here, index, chosen), found
 
-    start = 0, log_mass, jnp.zeros(rows, int), jnp.zeros(rows, int)
-    _, left, chosen, found = jax.lax.while_loop(
-        lambda state: (state[0] < rows) & (state[1].max() > -jnp.inf), take, start
-    )
-    kept = jnp.where(found > 0, log_mass[chosen], -jnp.inf)
-    return points[chosen], kept, found == 1, jax.nn.logsumexp(left)
+    start = 0, log_mass, xp.zeros(rows, int), xp.zeros(rows, int)
+    _, left, chosen, found = loop(lambda x: (x[0] < rows) & (x[1].max() > -xp.inf), take, start)
+    kept = xp.where(found > 0, log_mass[chosen], -xp.inf)
+    return points[chosen], kept, found == 1, log_sum(left)
 
 
-def search(state: noise.State, target: Target, cut: jax.Array) -> tuple[noise.State, Ways]:
-    """The ways to T ≥ cut."""
+def search(target: Target, draws: Any, cut: Any) -> Ways:
+    """The ways to T ≥ cut. Plain draws give the starts their directions."""
+    points, radii, sure, evaluations = _descend(target, draws, cut)
+    rows = power_of_two_below(min(len(radii) / 4, 256))
+    return Ways._make([*_distinct(points, radii, sure, rows), evaluations])
+
+
+@compiled
+def _descend(target: Target, draws: jax.Array, cut: jax.Array) -> tuple[Any, ...]:
+    """Each start's visits to the event, their radii, whether it was sure to be made; the cost."""
     size, dtype, transparent = target.space.size, target.space.dtype, _is_transparent(target)
-    group = target.rows(2**18, 8, 64)
-    sites, sure = _sites(
-        _seen(target) if transparent else Seen.nothing(), target.rows(2**21, 8, 2048)
-    )
+    group, seen = target.rows(2**18, 8, 64), target.switches
+    sites, sure = _sites(seen if transparent else Seen.nothing(), target.rows(2**21, 8, 2048))
     # With one sharp input at most, there is no gate or AND to keep.
-    sharp = len(_seen(target).sharp) + len(_seen(target).hard) > 1
-    ends = (_PUSHES, _PUSHES + _HELD) if sharp else (1, 1)
+    ends = (_PUSHES, _PUSHES + _HELD) if len(seen.sharp) + len(seen.hard) > 1 else (1, 1)
     random = (2 if transparent else 1) * group
     padding = random, -len(sites) % group
     sites, sure = np.pad(sites, padding, constant_values=-1), np.pad(sure, padding)
@@ -214,21 +209,19 @@ def search(state: noise.State, target: Target, cut: jax.Array) -> tuple[noise.St
         # As far out as a way can lie and still matter. Before any is found, that of 1e-23.
         reach = jnp.sqrt(jnp.where(jnp.isinf(nearest), 100, nearest**2 + 2 * _NEGLIGIBLE))
 
-        def advance(loop: tuple[Any, _Start]) -> tuple[Any, _Start]:
-            taken, starts = loop
+        def advance(carry: tuple[Any, _Start]) -> tuple[Any, _Start]:
+            taken, starts = carry
             return taken + 1, target.each(
                 lambda x, site: step(x, site, taken, reach), starts, sites
             )
 
         taken, last = jax.lax.while_loop(
-            lambda loop: (loop[0] < _STEPS) & ~loop[1].done.all(), advance, (0, first)
+            lambda x: (x[0] < _STEPS) & ~x[1].done.all(), advance, (0, first)
         )
         return (jnp.minimum(nearest, last.radius.min()), steps + taken), (last.best, last.radius)
 
-    state, words = noise.bits(state, (len(sites), size))
-    z = scales[:, None].astype(dtype) * bulk_normal(words, dtype)
+    z = scales[:, None].astype(dtype) * draws[np.arange(len(sites)) % len(draws)]
     given = sites.reshape(-1, group), z.reshape(-1, group, size)
     (_, steps), (points, radii) = jax.lax.scan(descend, (jnp.array(jnp.inf, dtype), 0), given)
-    rows = power_of_two_below(min(len(sites) / 2, 256))
-    found = _distinct(points.reshape(-1, size), radii.ravel(), jnp.repeat(sure, 2), rows)
-    return state, Ways._make([*found, steps * float(group * (1 if transparent else size + 1))])
+    evaluations = jnp.asarray(steps, target.dtype) * (group * (1 if transparent else size + 1))
+    return points.reshape(-1, size), radii.ravel(), np.repeat(sure, 2), evaluations

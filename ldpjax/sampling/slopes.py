@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from ldpjax.devices import full_precision
 from ldpjax.sampling import ties
 from ldpjax.sampling.spaces import Noise, Pixels
-from ldpjax.sampling.target import Target, has_slope
+from ldpjax.sampling.target import Target
 from ldpjax.sampling.weighted import Weighted, finite, pooled
 
 _WINDOW = 2.0
@@ -83,7 +83,7 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
     """The gradient of log P(T ≥ cut) in every leaf, or NaN where it cannot be had."""
     target, density, cut = given
     value, log_weight, z = pooled([part.where(part.value >= cut) for part in parts])
-    weights, smooth = jax.nn.softmax(log_weight), has_slope(target, target.point)
+    weights, smooth = jax.nn.softmax(log_weight), target.smooth
     kept, pixels = weights > 0, isinstance(target.space, Pixels)
     z = jnp.where(kept[:, None], z, z[jnp.argmax(weights)])
     data = jax.vmap(target.space.decode)(z)
@@ -91,7 +91,7 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
     length, outward, jumps = jnp.ones_like(value), jnp.zeros_like(value), jnp.zeros_like(value)
     if smooth and not pixels:
         steps = _NUDGE * jax.random.normal(jax.random.key(0), z.shape, z.dtype)
-        switched = bool(jax.eval_shape(target.watched, target.point)[1].hard)
+        switched = bool(target.switches.hard)
 
         def shape(z: jax.Array, step: jax.Array) -> tuple[jax.Array, ...]:
             here, gradient = jax.value_and_grad(target)(z)

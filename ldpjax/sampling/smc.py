@@ -11,6 +11,7 @@ plain interval. If tilts fail, as where Z is infinite, the pilot starts again on
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,9 +23,10 @@ from ldpjax.sampling import kernels, noise, pilot, progress
 from ldpjax.sampling.laws import Particles, Spread
 from ldpjax.sampling.pilot import REPEATS, Ladder, Rung
 from ldpjax.sampling.spaces import Pixels
+from ldpjax.sampling.staging import compiled
 from ldpjax.sampling.strata import Stratum
-from ldpjax.sampling.target import Target, has_slope
-from ldpjax.sampling.weighted import AIM, MAX_ERROR, Goal, Weighted, finite, total
+from ldpjax.sampling.target import Target
+from ldpjax.sampling.weighted import AIM, MAX_ERROR, Goal, Weighted, finite, normalized, total
 
 GROUPS = 16
 """Runs are pooled in this many groups, and their number is a multiple of it."""
@@ -75,7 +77,7 @@ class _Work(NamedTuple):
 
 def _particles_a_run(target: Target) -> int:
     """Levels need more, since each one halves them. Pixels are dear, and their flips mix well."""
-    if not has_slope(target, target.point):
+    if not target.smooth:
         return target.rows(2**19, 16, 512)
     return target.rows(2**14 if isinstance(target.space, Pixels) else 2**16, 16, 256)
 
@@ -143,7 +145,7 @@ def _resampled(words: jax.Array, log_gain: jax.Array) -> tuple[jax.Array, jax.Ar
     from blackjax.smc.resampling import systematic
 
     runs, count = log_gain.shape
-    weights = finite(jax.nn.softmax(log_gain, axis=1))
+    weights = normalized(log_gain)
     ancestors = jax.vmap(lambda k, w: systematic(k, w, count))(noise.keys(words), weights)
     rows = ancestors + count * jnp.arange(runs)[:, None]
     return rows.ravel(), jax.nn.logsumexp(log_gain, axis=1) - jnp.log(count)
@@ -160,10 +162,11 @@ def _added(sample: Weighted, new: Weighted, luck: jax.Array, corner: tuple[Any, 
     return jax.tree.map(lambda x, y: jax.lax.dynamic_update_slice(x, y, at(x)), sample, merged)
 
 
-def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal) -> _Work:
-    """One batch of runs up the ladder, added to the samples."""
+def _run(work: _Work, evaluate: kernels.Evaluator, goal: Goal, runs: int) -> _Work:
+    """That many runs up the ladder at once, added to the samples."""
+    stratum: Any = evaluate.stratum
     target, count = evaluate.target, _particles_a_run(evaluate.target)
-    tuning, shape = work.batch < 0, (_TOGETHER, count)
+    tuning, shape = work.batch < 0, (runs, count)
     cycle, group = jnp.maximum(work.batch, 0) // _CYCLE, work.batch % _CYCLE * _TOGETHER
     each = goal._replace(budget=goal.budget / (GROUPS * count))
 
@@ -176,13 +179,13 @@ def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal)
         state, p, rung, before, cost, memory = _moved(work, evaluate, p, rung, guided, goal.cut)
 
         def planned(ladder: Ladder) -> Ladder:
-            seen = pilot.Seen(jax.nn.logsumexp(log_z) - math.log(_TOGETHER), before, memory)
+            seen = pilot.Seen(jax.nn.logsumexp(log_z) - math.log(runs), before, memory)
             ladder = ladder._replace(cost=ladder.cost + cost)
             return pilot.extended(ladder, k, rung, p, seen, stratum, each)
 
         ladder = jax.lax.cond(tuning, planned, lambda ladder: ladder, ladder)
         rung, after, final = ladder(k), ladder(k + 1), k >= ladder.last
-        state, words = noise.bits(state, (_TOGETHER, count + 2))
+        state, words = noise.bits(state, (runs, count + 2))
         luck, log_g = noise.uniform(words[:, 2:], log_z.dtype), rung.law.log(p)
 
         # Each rung answers for the values from its anchor to the next one's.
@@ -195,7 +198,7 @@ def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal)
         band = jnp.minimum(k, ladder.last) * _BANDS // jnp.maximum(ladder.last + 1, _BANDS)
         # A band spans several nats. Merged by weight, its slots would hold little of its upper end.
         # So they choose evenly, and each particle's weight rides along in place of its point.
-        evenly = Weighted(new.value, jnp.zeros_like(new.value), new.log_weight[..., None])
+        evenly = Weighted(new.value, jnp.zeros_like(new.value), new.log_weight)
         evenly = evenly.where((new.log_weight > -jnp.inf) & (new.value < goal.cut))
         below = _added(work.below, evenly, luck, (group, band * count))
         hits = new.where(new.value >= goal.cut)._replace(z=p.z.reshape(*shape, -1))
@@ -204,7 +207,7 @@ def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal)
 
         log_gain = jnp.where(jnp.isfinite(log_g), after.law.log(p) - log_g, -jnp.inf)
         # A rung adds the variance of its weights, times the chains' autocorrelation time.
-        weights = finite(jax.nn.softmax(jnp.where(final, hits.log_weight.ravel(), log_gain)))
+        weights = normalized(jnp.where(final, hits.log_weight.ravel(), log_gain))
         own = (weights @ weights * weights.size - 1) / jnp.where(final, REPEATS**2, 1) / count
         own *= (1 + memory) / (1 - jnp.clip(memory, 0, 0.9))
         ladder = ladder._replace(variance=ladder.variance + jnp.where(tuning & (own > 0), own, 0))
@@ -213,22 +216,20 @@ def _run(work: _Work, evaluate: kernels.Evaluator, stratum: Stratum, goal: Goal)
         work = work._replace(state=state, ladder=ladder, event=event, below=below)
         return k + 1, jax.tree.map(lambda x: x[rows], p), log_z + log_mean, work
 
-    state, z = target.space.draw(work.state, _TOGETHER * count)
-    log_z = jnp.zeros(_TOGETHER, target.dtype)
-    if (design := evaluate.design) is not None:
-        design *= (work.ladder.kind == pilot.SHIFTED).astype(design.dtype)
-        z, log_z = z + design, log_z - design @ design / 2
+    state, z = target.space.draw(work.state, runs * count)
+    log_z = jnp.zeros(runs, target.dtype)
     event, below = work.event.where(work.batch > 0), work.below.where(work.batch > 0)
     work = work._replace(state=state, event=event, below=below)
     start: Any = jnp.int32(0), target.each(evaluate, z), log_z, work
-    return jax.lax.while_loop(lambda x: x[0] < x[3].ladder.last + REPEATS, climb, start)[3]
+    work = jax.lax.while_loop(lambda x: x[0] < x[3].ladder.last + REPEATS, climb, start)[3]
+    spent = work.spent + (work.ladder.cost + 1) * count * runs
+    return work._replace(batch=work.batch + runs // _TOGETHER, spent=spent)
 
 
 def _planned(work: _Work, count: int, stratum: Stratum, goal: Goal) -> _Work:
     """After a batch: the next batch, a larger set of them, a new pilot, or the final status."""
-    ladder, tuned, finished = work.ladder, work.batch < 0, work.batch + 1 == work.batches
-    cost = (ladder.cost + 1) * count * _TOGETHER
-    spent = work.spent + cost
+    ladder, tuned, finished = work.ladder, work.batches < 0, work.batch == work.batches
+    cost, spent = (ladder.cost + 1) * count * _TOGETHER, work.spent
     log_p, error, _ = total(work.event)
     log_p -= jnp.log(jnp.abs(work.batches) / _CYCLE)
     eased = goal.error * jnp.maximum(1, jnp.exp(goal.log_known - log_p))
@@ -249,9 +250,8 @@ def _planned(work: _Work, count: int, stratum: Stratum, goal: Goal) -> _Work:
     fresh = Ladder.blank(ladder.kind + 1, ladder.table.dtype)
     return work._replace(
         ladder=jax.tree.map(lambda a, b: jnp.where(again, a, b), fresh, ladder),
-        batch=jnp.where(again, -1, jnp.where(more, 0, work.batch + 1)),
+        batch=jnp.where(again, -1, jnp.where(more, 0, work.batch)),
         batches=jnp.where(again, -1, jnp.where(more, batches, work.batches)),
-        spent=spent,
         status=jnp.where(over, jnp.where(scattered, Status.NOT_MIXING, status), -1).astype(
             jnp.int32
         ),
@@ -269,40 +269,41 @@ def _log_upper(event: Weighted, below: Weighted) -> jax.Array:
     return jnp.min(log_p + 3.8 * error, initial=0, where=error < 2 * MAX_ERROR)
 
 
-def unclimbed(target: Target) -> Climbed:
+def unclimbed(target: Target, xp: Any = jnp) -> Climbed:
     """The result before any work."""
     count, dtype = _particles_a_run(target), target.dtype
     kept = min(max(2**23 // (GROUPS * count * target.width), 1), max(REPEATS, 512 // count))
-    event = Weighted.empty((GROUPS, count * kept), dtype, target.point)
-    below, zero = Weighted.empty((GROUPS, count * _BANDS), dtype), jnp.zeros((), dtype)
-    return Climbed(event, below, zero - jnp.inf, jnp.int32(0), zero > 0, zero > 0, zero > 0, zero)
+    event = Weighted.empty((GROUPS, count * kept), dtype, target.point, xp)
+    below, zero = Weighted.empty((GROUPS, count * _BANDS), dtype, None, xp), xp.zeros((), dtype)
+    return Climbed(event, below, zero - xp.inf, xp.int32(0), zero > 0, zero > 0, zero > 0, zero)
 
 
+@compiled
 def climb(
-    state: noise.State, target: Target, stratum: Stratum, design: Any, goal: Goal
+    state: noise.State, target: Target, stratum: Stratum, goal: Goal
 ) -> tuple[noise.State, Climbed]:
-    """P(T ≥ cut) within a stratum. ``design`` is where to start; 0 or None for the bulk."""
-    design = design if has_slope(target, target.point) else None
-    evaluate, count = kernels.Evaluator(target, stratum, design), _particles_a_run(target)
-    kind = pilot.TILTS if design is None else jnp.where(design.any(), pilot.SHIFTED, pilot.TILTS)
-    ladder, nothing, none = (
-        Ladder.blank(jnp.int32(kind), target.dtype),
-        unclimbed(target),
-        jnp.int32(-1),
-    )
-    below = nothing.below._replace(z=nothing.below.value[..., None])
-    work = jax.lax.while_loop(
-        lambda work: work.status < 0,
-        lambda work: _planned(_run(work, evaluate, stratum, goal), count, stratum, goal),
-        _Work(state, ladder, nothing.event, below, none, none, nothing.evaluations, none),
-    )
+    """P(T ≥ cut) within a stratum."""
+    evaluate, count = kernels.Evaluator(target, stratum), _particles_a_run(target)
+    ladder, nothing = Ladder.blank(jnp.int32(pilot.TILTS), target.dtype), unclimbed(target)
+    below, none = nothing.below._replace(z=nothing.below.value), jnp.int32(-1)
+
+    def run(work: _Work) -> _Work:
+        few, all_ = (partial(_run, work, evaluate, goal, runs) for runs in (_TOGETHER, GROUPS))
+        # An accelerator moves one run of every group at once, after the same pilot.
+        wide = target.chunk > max(target.cached_rows, _TOGETHER * count)
+        return _planned(
+            jax.lax.cond(work.batch < 0, few, all_) if wide else few(), count, stratum, goal
+        )
+
+    start = _Work(state, ladder, nothing.event, below, none, none, nothing.evaluations, none)
+    work = jax.lax.while_loop(lambda work: work.status < 0, run, start)
     ladder, log_cycles = work.ladder, jnp.log(work.batches / _CYCLE).astype(target.dtype)
     negligible = ladder.is_negligible(stratum, goal)
-    below = work.below.scaled(work.below.z[..., 0])._replace(z=None)
+    below = work.below.scaled(work.below.z)._replace(z=None)
     event, below = (x.scaled(-log_cycles).where(~negligible) for x in (work.event, below))
     log_upper = jnp.where(negligible, goal.log_negligible, _log_upper(event, below))
     capped = (ladder(ladder.last).law.most < jnp.inf) & ~negligible
-    tilted = ladder.kind <= pilot.TILTS
+    tilted = ladder.kind == pilot.TILTS
     return work.state, Climbed(
         event, below, log_upper, work.status, negligible, tilted, capped, work.spent
     )

@@ -11,6 +11,7 @@ A point ``z`` is always a flat vector of length ``space.size``.
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -34,7 +35,6 @@ from ldpjax.models import (
     pure_model,
     quantiles,
 )
-from ldpjax.models.distributions import laplace_score
 from ldpjax.models.pytree import Pytree
 from ldpjax.models.variates import bulk_normal, far_normal, unit
 from ldpjax.sampling import noise
@@ -223,12 +223,11 @@ def _numpyro(model: Any) -> Any:
     return module if module and isinstance(model, module.Distribution) else None
 
 
-def _normal(loc: jax.Array, scale: jax.Array, z: jax.Array) -> jax.Array:
-    return loc + scale * z
+def _located(law: Any, loc: jax.Array, scale: jax.Array, z: jax.Array) -> jax.Array:
+    return loc + scale * law.standard_from_noise(z)
 
 
-def _laplace(loc: jax.Array, scale: jax.Array, z: jax.Array) -> jax.Array:
-    return loc + scale * laplace_score(z)
+_LOCATED = {law: functools.partial(_located, law) for law in (Normal, Laplace)}
 
 
 def _correlated(loc: jax.Array, root: jax.Array, z: jax.Array) -> jax.Array:
@@ -246,7 +245,7 @@ def _of_numpyro(model: Any, numpyro: Any) -> Space | None:
     while isinstance(model, numpyro.Independent | numpyro.ExpandedDistribution):
         model = model.base_dist
     if type(model) is numpyro.Normal:
-        return _from(_normal, shape, model.loc, model.scale)
+        return _from(_LOCATED[Normal], shape, model.loc, model.scale)
     if type(model) is numpyro.MultivariateNormal:
         return _from(_correlated, shape, model.loc, model.scale_tril)
     if isinstance(model, numpyro.BernoulliProbs):
@@ -270,7 +269,7 @@ def space_of(model: Model, *, chains: bool) -> Space:
         return one.with_copies((model.n, *one.copies))
     if type(model) in (Normal, Laplace):
         law: Any = model
-        return _from(_normal if type(law) is Normal else _laplace, law.shape, law.loc, law.scale)
+        return _from(_LOCATED[type(law)], law.shape, law.loc, law.scale)
     if type(model) is Bernoulli:
         return Pixels(model.probs, model.shape)
     if isinstance(model, Simulator):

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ldpjax.sampling.spaces import Pixels
+from ldpjax.sampling.staging import compiled, namespace
 from ldpjax.sampling.switches import Seen, Switch
-from ldpjax.sampling.target import Target
+from ldpjax.sampling.target import Target, per_program
 from ldpjax.sampling.weighted import finite
 
 _RARE = 1 / 512
@@ -31,10 +32,10 @@ class Rare(NamedTuple):
     ``common`` marks the gates that plain draws flip freely.
     """
 
-    rare: jax.Array
-    usual: jax.Array
-    spread: jax.Array
-    common: jax.Array
+    rare: Any
+    usual: Any
+    spread: Any
+    common: Any
 
     def flipped(self, states: jax.Array) -> jax.Array:
         """Whether each row of states flips a rare switch."""
@@ -89,8 +90,9 @@ class Layout(NamedTuple):
         return self.operation > self.base
 
 
+@per_program
 def layout_of(target: Target) -> Layout:
-    seen = jax.eval_shape(target.watched, target.point)[1]
+    seen = target.switches
     kinds = [(kind, x.state.size) for kind in _KINDS for x in getattr(seen, kind)]
     operation = np.repeat(np.arange(len(kinds)), [size for _, size in kinds])
     kind, base = np.array([kind for kind, _ in kinds], str)[operation], len(seen.gates + seen.kinks)
@@ -107,16 +109,35 @@ def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
     return target.each(one, z)
 
 
-def _share_of_operation(layout: Layout, flipped: jax.Array, kept: Any = None) -> jax.Array:
-    """For each element, the share of the kept rows that flip any element of its operation."""
+@compiled
+def states_at(target: Target, z: jax.Array) -> jax.Array:
+    """The switches' states at points of any shape, one row for each point."""
+    return observe(target, z.reshape(-1, target.space.size))[1].state
+
+
+def _share(flags: Any, kept: Any) -> Any:
+    """Of the kept rows, in each column."""
+    return (flags & kept[:, None]).sum(axis=0) / kept.sum()
+
+
+def _by_operation(layout: Layout, flipped: Any) -> Any:
+    """For each element in each row, whether any element of its operation is flipped."""
     numbers, column = np.unique(layout.operation, return_inverse=True)
-    members = (layout.operation[:, None] == numbers).astype(np.float32)
-    return jnp.mean((flipped @ members > 0).T, axis=1, where=kept)[column]
+    return (flipped @ (layout.operation[:, None] == numbers).astype(np.float32) > 0)[:, column]
 
 
-def rare_switches(target: Target, drawn: Switch) -> Rare:
-    """From the switches of plain draws."""
-    layout, share = layout_of(target), drawn.state.mean(axis=0)
+def rare_switches(target: Target, z: Any) -> Rare:
+    """From plain draws."""
+    if len(layout_of(target).operation):
+        return _rare_switches(target, z)
+    none = np.zeros(0, bool)
+    return Rare(none, none, np.zeros(0, np.float32), none)
+
+
+@compiled
+def _rare_switches(target: Target, z: jax.Array) -> Rare:
+    layout, drawn = layout_of(target), observe(target, z)[1]
+    share = drawn.state.mean(axis=0)
     usual = share > 0.5
     rare = jnp.abs(share - usual) <= _RARE
     rare, common = rare & (layout.kind != "gates"), ~rare & (layout.kind == "gates")
@@ -127,7 +148,7 @@ def rare_switches(target: Target, drawn: Switch) -> Rare:
     # A sigmoid is a step if the noise spans its rise. A gap is a window if draws pass close by it.
     rare &= (layout.kind != "steep") | (spread > 3)
     rare &= (layout.kind != "gaps") | (drawn.distance.min(axis=0) < 0.1 * spread)
-    rare &= _share_of_operation(layout, (drawn.state != usual) & rare) < COMMON
+    rare &= _by_operation(layout, (drawn.state != usual) & rare).mean(axis=0) < COMMON
     return Rare(rare, usual, jnp.where(spread > 0, spread, 1), common)
 
 
@@ -137,15 +158,15 @@ def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Arra
     Gradients lead on into a layer of kinks that a few points cross. Past a jump only numbers do.
     """
     layout, flipped = layout_of(target), (states != switches.usual) & switches.rare
-    crossed = _share_of_operation(layout, flipped, kept) > 4 * _RARE
-    jumped = jnp.mean(flipped, axis=0, where=kept[:, None]) > 0.25
-    return switches._replace(rare=switches.rare & ~jnp.where(layout.hard, jumped, crossed))
+    crossed = _share(_by_operation(layout, flipped), kept) > 4 * _RARE
+    jumped = _share(flipped, kept) > 0.25
+    return switches._replace(rare=switches.rare & ~(layout.hard & jumped | ~layout.hard & crossed))
 
 
 def with_shut_gates(switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
     """Add the common gates that a ladder held in one state. It saw nothing of the other."""
-    share = jnp.mean(states, axis=0, where=kept[:, None])
-    shut = switches.common & (jnp.minimum(share, 1 - share) <= 4 * _RARE)
+    xp, share = namespace(states), _share(states, kept)
+    shut = switches.common & (xp.minimum(share, 1 - share) <= 4 * _RARE)
     return switches._replace(
-        rare=switches.rare | shut, usual=jnp.where(shut, share > 0.5, switches.usual)
+        rare=switches.rare | shut, usual=xp.where(shut, share > 0.5, switches.usual)
     )

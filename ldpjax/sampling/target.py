@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +22,7 @@ from ldpjax.sampling.switches import Seen, watch
 from ldpjax.theory.lmgf import is_traced
 
 Statistic = Callable[..., Any]
+Fact = TypeVar("Fact")
 
 MAX_WIDTH = 2**20
 """The most numbers in one draw that the sampler will move."""
@@ -36,6 +39,18 @@ def _at_size(statistic: Statistic, draw: Any, n: int) -> Statistic:
         return Partial(_apply, pure(statistic, draw, size), n=float(n))
     except (TypeError, ValueError, LookupError, AssertionError, AttributeError):
         return pure(lambda x: statistic(x, n), draw)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(eq=False)
+class _Fact:
+    value: Any
+
+
+def per_program(fn: Callable[[Target], Fact]) -> Callable[[Target], Fact]:
+    """A fact that follows from a target's program and shapes. JAX remembers it with the trace."""
+    traced = jax.jit(lambda target: _Fact(fn(target)))
+    return full_precision()(functools.wraps(fn)(lambda target: traced.eval_shape(target).value))
 
 
 class Target(Pytree):
@@ -74,8 +89,13 @@ class Target(Pytree):
         self._fit_to_device()
 
     def _fit_to_device(self) -> None:
-        self.chunk = self.rows(2**14, 8)  # What a CPU's cache holds.
+        self.chunk = self.cached_rows
         self.chunk = batch_size(self, self.point, self.chunk)
+
+    @property
+    def cached_rows(self) -> int:
+        """The draws that a CPU's cache holds."""
+        return self.rows(2**14, 8)
 
     @property
     def point(self) -> jax.ShapeDtypeStruct:
@@ -85,6 +105,18 @@ class Target(Pytree):
     def is_mean(self) -> bool:
         """Whether the statistic is a mean of independent scores."""
         return isinstance(self.statistic, MeanOf) and bool(self.space.copies)
+
+    @property
+    @per_program
+    def smooth(self) -> bool:
+        """Whether T has a gradient."""
+        return has_slope(self, self.point)
+
+    @property
+    @per_program
+    def switches(self) -> Seen:
+        """The shapes of the switches that :meth:`watched` shows."""
+        return jax.eval_shape(self.watched, self.point)[1]
 
     def rows(self, values: int, least: int, most: int = 4096) -> int:
         """The draws that hold about that many values, as a power of two."""

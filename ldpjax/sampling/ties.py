@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ldpjax import checks
 from ldpjax.exact.lattice import Lattice, lattice_within
+from ldpjax.sampling.staging import namespace
 from ldpjax.sampling.target import check_untraced
 
 _SUM_ROUNDING = 64
@@ -52,7 +53,7 @@ def are_tied(draws: jax.Array) -> jax.Array:
 
 def cuts_of(thresholds: Any, draws: Any, sign: Any, dtype: Any) -> Any:
     """Each threshold's tail as the event sign·T ≥ cut, given plain draws of T. NumPy or JAX."""
-    xp: Any = jnp if isinstance(draws, jax.Array) else np
+    xp = namespace(draws, thresholds)
     ordered, info = xp.sort(draws), np.finfo(dtype)
     tied, blur = _ties(ordered, dtype, xp)
     size = xp.abs(xp.where(xp.isfinite(thresholds), thresholds, 0))

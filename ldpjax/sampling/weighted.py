@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ldpjax.sampling.staging import namespace, planned
+
 MAX_ERROR = 0.25
 """Above this relative error an interval from the normal approximation stops being reliable."""
 AIM = 0.7
@@ -32,7 +34,7 @@ class Goal(NamedTuple):
 
     @property
     def log_negligible(self) -> jax.Array:
-        return self.log_known + jnp.log(self.error / 20)
+        return self.log_known + namespace(self).log(self.error / 20)
 
 
 class Weighted(NamedTuple):
@@ -44,17 +46,20 @@ class Weighted(NamedTuple):
         z: Each slot's point along a last axis, or None where points are not kept.
     """
 
-    value: jax.Array
-    log_weight: jax.Array
+    value: Any
+    log_weight: Any
     z: Any = None
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], dtype: Any, point: Any = None) -> Weighted:
-        z = None if point is None else jnp.zeros(shape + point.shape, point.dtype)
-        return cls(jnp.zeros(shape, dtype), jnp.full(shape, -jnp.inf, dtype), z)
+    def empty(
+        cls, shape: tuple[int, ...], dtype: Any, point: Any = None, xp: Any = jnp
+    ) -> Weighted:
+        z = None if point is None else xp.zeros(shape + point.shape, point.dtype)
+        return cls(xp.zeros(shape, dtype), xp.full(shape, -xp.inf, dtype), z)
 
     def where(self, kept: Any) -> Weighted:
-        return self._replace(log_weight=jnp.where(kept, self.log_weight, -jnp.inf))
+        xp = namespace(self.log_weight, kept)
+        return self._replace(log_weight=xp.where(kept, self.log_weight, -xp.inf))
 
     def scaled(self, log_factor: Any) -> Weighted:
         return self._replace(log_weight=self.log_weight + log_factor)
@@ -63,8 +68,12 @@ class Weighted(NamedTuple):
         """The sum of two samples in the memory of one: weighted reservoir sampling, by slot."""
         total = jnp.logaddexp(self.log_weight, other.log_weight)
         taken = jnp.log(uniform) + total < other.log_weight
-        z = None if self.z is None else jnp.where(taken[..., None], other.z, self.z)
-        return Weighted(jnp.where(taken, other.value, self.value), total, z)
+        chosen = jax.tree.map(lambda new, old: jnp.where(_rows(taken, new), new, old), other, self)
+        return chosen._replace(log_weight=total)
+
+
+def _rows(flags: jax.Array, like: jax.Array) -> jax.Array:
+    return flags.reshape(flags.shape + (1,) * (like.ndim - flags.ndim))
 
 
 class Total(NamedTuple):
@@ -75,30 +84,43 @@ class Total(NamedTuple):
     freedom: Any
 
 
-def finite(x: jax.Array) -> jax.Array:
-    return jnp.where(jnp.isfinite(x), x, 0)
+def finite(x: Any) -> Any:
+    """With 0 in place of infinities and NaN."""
+    xp = namespace(x)
+    return xp.where(xp.isfinite(x), x, 0)
+
+
+def normalized(log_weights: Any) -> Any:
+    """Weights that sum to 1 along the last axis, or are all 0."""
+    weights = namespace(log_weights).exp(log_weights - log_weights.max(axis=-1, keepdims=True))
+    return finite(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def log_sum(log_weights: Any) -> Any:
+    xp, top = namespace(log_weights), finite(log_weights.max())
+    return top + xp.log(xp.exp(log_weights - top).sum())
 
 
 def total(*parts: Weighted) -> Total:
     """The sum of independent samples' weights. The freedom is Welch and Satterthwaite's."""
-    top = finite(jnp.stack([part.log_weight.max() for part in parts]).max())
-    sums = [jnp.exp(part.log_weight - top).sum(axis=1) for part in parts]
+    xp = namespace(parts)
+    top = finite(xp.stack([part.log_weight.max() for part in parts]).max())
+    sums = [xp.exp(part.log_weight - top).sum(axis=1) for part in parts]
     p = sum(s.mean() for s in sums)
-    variances = jnp.stack([(s / p).var(ddof=1) / len(s) for s in sums])
+    variances = xp.stack([(s / p).var(ddof=1) / len(s) for s in sums])
     # Groups can agree exactly, as when every draw is in the event, without being exact.
     variance = variances.sum() + (2 / max(part.value.size for part in parts)) ** 2
     spread = sum((v / variance) ** 2 / (len(s) - 1) for v, s in zip(variances, sums, strict=True))
-    error = jnp.where(p > 0, jnp.sqrt(variance), jnp.inf)
-    return Total(top + jnp.log(p), error, 1 / (finite(jnp.asarray(spread)) + 1e-6))
+    error = xp.where(p > 0, xp.sqrt(variance), xp.inf)
+    return Total(top + xp.log(p), error, 1 / (finite(spread) + 1e-6))
 
 
-@jax.jit
+@planned
 def tail(parts: Sequence[Weighted], cut: Any) -> Total:
     """P(T ≥ cut)."""
     return total(*(part.where(part.value >= cut) for part in parts))
 
 
-@jax.jit
 def pooled(parts: Sequence[Weighted]) -> Weighted:
     """All slots along one axis, with weights that sum to the probability."""
 
@@ -106,4 +128,4 @@ def pooled(parts: Sequence[Weighted]) -> Weighted:
         shared = part.scaled(-math.log(len(part.value)))
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), shared)
 
-    return jax.tree.map(lambda *x: jnp.concatenate(x), *map(flat, parts))
+    return jax.tree.map(lambda *x: namespace(x).concatenate(x), *map(flat, parts))

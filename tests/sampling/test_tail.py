@@ -11,7 +11,7 @@ from experiments import hidden_ways, sampling_accuracy
 from experiments.reliability_problems import PROBLEMS
 from ldpjax import Status
 from ldpjax.models import IID, Bernoulli, Normal, Simulator
-from ldpjax.sampling import estimate, kernels
+from ldpjax.sampling import kernels
 
 KEY = jax.random.key(0)
 CASES, HIDDEN = sampling_accuracy.cases(), hidden_ways.problems()
@@ -310,13 +310,13 @@ def test_no_threshold_holds_less_than_the_top_atom():
     assert found.tail.status == Status.NO_THRESHOLD
 
 
-def test_new_numbers_compile_nothing_and_are_not_stale():
-    compiled = estimate.survey, estimate.by_importance
+def test_new_numbers_compile_nothing_and_are_not_stale(compilations):
     ldp.tilted_tail(KEY, two_ways(), MODEL, 4.0)
-    before = [fn._cache_size() for fn in compiled]
-    found = ldp.tilted_tail(KEY, two_ways(first=3.0), Normal(0.5, 2.0, 8), -27.0, "lower", 0.07)
+    statistic = two_ways(first=3.0)
+    compilations.clear()
+    found = ldp.tilted_tail(KEY, statistic, Normal(0.5, 2.0, 8), -27.0, "lower", 0.07)
     close(found, LOG_Q(5), 0.07)
-    assert [fn._cache_size() for fn in compiled] == before
+    assert not compilations
 
 
 def test_float64(x64):
