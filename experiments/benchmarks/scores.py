@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 import ldpjax as ldp
+from experiments import fetch
 from experiments.benchmarks.timing import Row, main, seconds, timed
 
 THRESHOLDS = np.linspace(-2, 2, 200)
@@ -155,7 +156,7 @@ def subjects_and_groups(quick: bool) -> Iterator[Row]:
 
 
 def command_line(quick: bool) -> Iterator[Row]:
-    folder = Path(os.environ.get("LDPJAX_DATA", "../shared/data")) / "pyeer"
+    folder = fetch.data_folder() / "pyeer"
     if not folder.is_dir():
         return
     files = folder / "exp3_false.txt", folder / "exp3_true.txt"

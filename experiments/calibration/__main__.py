@@ -6,12 +6,11 @@ It exits with 1 if a target is missed. The real sets are read from ``LDPJAX_DATA
 from __future__ import annotations
 
 import argparse
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 
+from experiments import fetch
 from experiments.calibration import cases, independent, real, rules, series, subjects
 from experiments.calibration.figures import print_rows
 
@@ -24,7 +23,13 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append", help="one part; may be repeated")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    quick, folder = options.quick, Path(os.environ.get("LDPJAX_DATA", "../shared/data"))
+    quick, folder = options.quick, fetch.data_folder()
+    parts = options.only or PARTS
+    if not folder.is_dir() and {"real", "rules"} & set(parts):
+        missing = f"{folder} is missing: {fetch.REMEDY}"
+        if "real" in (options.only or ()):
+            parser.error(missing)
+        print(f"The real sets are left out, because {missing}", file=sys.stderr)
     studies = {
         "independent": lambda rng: independent.study(rng, quick),
         "subjects": lambda rng: subjects.study(rng, quick),
@@ -35,7 +40,7 @@ def main() -> None:
     }
     claims = [
         claim
-        for part in options.only or PARTS
+        for part in parts
         for claim in studies[part](np.random.default_rng([options.seed, PARTS.index(part)]))
     ]
     table = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,12 +12,14 @@ import numpy as np
 import xarray as xr
 
 import ldpjax as ldp
-from experiments import images
+from experiments import fetch, images
 from experiments.radar import crops, recording
 from experiments.study import Tables, columns
 from ldpjax.models import Model
 from ldpjax.results import Side
 
+LABELS = Path(__file__).with_name("labels.json")
+"""Model-labelled boxes in the public recording."""
 ALPHA = 1e-3
 DEPTH = 1e-7
 """Each miss curve is followed, as the clutter thins, until it falls below this."""
@@ -49,10 +50,9 @@ def prepare(settings: Settings) -> tuple[xr.Dataset, xr.Dataset]:
     """The crops, and the whole scan that the first of them is from."""
     frames, labels = settings.frames, settings.labels
     if not frames:
-        folder = Path(os.environ.get("LDPJAX_DATA", "../shared/data")) / "radar"
-        frames, labels = [folder / "halo_and_0183.pcap"], labels or [folder / "labels.json"]
+        frames, labels = [fetch.data_folder() / "radar/halo_and_0183.pcap"], labels or [LABELS]
         if not frames[0].exists():
-            raise ValueError(f"{frames[0]} is missing: set LDPJAX_DATA, or pass --frames")
+            raise ValueError(f"{frames[0]} is missing: {fetch.REMEDY}; or pass --frames")
     scans = recording.read(frames)
     cells = crops.classify(scans)
     boxes = [box for path in labels for box in crops.read_boxes(path)] or crops.find_boxes(cells)

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import struct
 
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image
 
 from experiments.radar import crops, recording
-from experiments.radar.run import Settings, prepare
+from experiments.radar.run import LABELS, Settings, prepare
 
 
 @pytest.fixture
@@ -36,15 +37,23 @@ def write_capture(path, frames):
 
 
 def test_the_public_capture_decodes_to_the_reference_scans(data):
-    with np.load(data / "radar" / "scans.npz") as reference:
-        scans = recording.read([data / "radar" / "halo_and_0183.pcap"])
-        np.testing.assert_array_equal(scans, reference["frames"])
+    """The checksum is that of the scans in which the vessels were labelled."""
+    scans = recording.read([data / "radar" / "halo_and_0183.pcap"])
+    assert (scans.shape, scans.dtype) == ((4, 2048, 1024), np.uint8)
+    reference = "2307270029cd26f6daa2f0871ca1e76721e95158c2aeffa20ca2203dc6b1c74a"
+    assert hashlib.sha256(scans.tobytes()).hexdigest() == reference
+
+
+def test_a_missing_recording_says_how_to_get_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("LDPJAX_DATA", str(tmp_path))
+    with pytest.raises(ValueError, match=r"experiments\.fetch"):
+        prepare(Settings())
 
 
 def test_each_vessel_keeps_its_labelled_cells_and_no_others(data, monkeypatch):
     monkeypatch.setenv("LDPJAX_DATA", str(data))
     table, scan = prepare(Settings())
-    targets = json.loads((data / "radar" / "labels.json").read_text())["targets"]
+    targets = json.loads(LABELS.read_text())["targets"]
     areas = [area for target in targets for area in target["cells"].values()]
     assert table.n[table.vessel].values.tolist() == areas
     assert (scan.cells[:, :6] == crops.Cell.LAND).all()
