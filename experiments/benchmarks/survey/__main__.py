@@ -1,6 +1,6 @@
 """Each task runs in a process of its own, so that its first call imports and compiles.
 
-python -m experiments.benchmarks.survey [--only PATTERN] [--sizes 2]
+python -m experiments.benchmarks.survey [--only PATTERN] [--sizes 2] [--cpu] [--cold]
 """
 
 from __future__ import annotations
@@ -23,17 +23,24 @@ _PATIENCE = 20.0
 """A call that takes longer than this is not repeated."""
 
 
-def _seconds(fn: Callable[[], Any]) -> float:
-    start, value = time.perf_counter(), fn()
+def _cpu_seconds() -> float:
+    """Those of every thread of this process, and of the commands that it has run."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _seconds(fn: Callable[[], Any], clock: Callable[[], float]) -> float:
+    start, value = clock(), fn()
     if "jax" in sys.modules:
         sys.modules["jax"].block_until_ready(value)
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def _warm(fn: Callable[[], Any]) -> tuple[float, float]:
-    first = _seconds(fn)
-    repeats = 0 if first > _PATIENCE else 1 if first > 1 else 3
-    return first, min((_seconds(fn) for _ in range(repeats)), default=math.nan)
+def _first_and_warm(fn: Callable[[], Any], options: argparse.Namespace) -> tuple[float, float]:
+    clock = _cpu_seconds if options.cpu else time.perf_counter
+    first = _seconds(fn, clock)
+    repeats = 0 if options.cold or first > _PATIENCE else 1 if first > 1 else 3
+    return first, min((_seconds(fn, clock) for _ in range(repeats)), default=math.nan)
 
 
 def _peak_gb() -> float:
@@ -41,18 +48,19 @@ def _peak_gb() -> float:
     return peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
-def measure(name: str, sizes: int | None) -> None:
+def measure(name: str, options: argparse.Namespace) -> None:
     """Print one row. The floor and the peak are those of the largest size."""
-    task, times = TASKS[name], []
+    task, sizes, times = TASKS[name], options.sizes, []
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for size in task.sizes[:sizes]:
             call, floor = task.prepare(size)
-            times.append(_warm(call))
+            times.append(_first_and_warm(call, options))
         peak = _peak_gb()
-        least = _number(_warm(floor)[1]) if floor else ""
+        least = _number(_first_and_warm(floor, options)[1]) if floor else ""
     firsts, warms = (" / ".join(map(_number, column)) for column in zip(*times, strict=True))
     listed = " / ".join(
-        f"{size:.0e}".replace("+0", "") if size > 999 else str(size) for size in task.sizes[:sizes]
+        f"{size:.0e}".replace("+0", "") if size % 1000 == 0 else str(size)
+        for size in task.sizes[:sizes]
     )
     print(
         f"| {name} | {listed} {task.unit} | {firsts} | {warms} | {least} | {peak:.1f} |", flush=True
@@ -67,14 +75,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a pattern for the tasks' names")
     parser.add_argument("--sizes", type=int, help="how many of each task's sizes to run")
+    parser.add_argument("--cpu", action="store_true", help="CPU seconds, for a busy machine")
+    parser.add_argument("--cold", action="store_true", help="time only the first calls")
     parser.add_argument("--task", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.task:
-        return measure(options.task, options.sizes)
-    print("| Task | Size | First call, s | Warm, s | Floor, s | Peak, GB |")
+        return measure(options.task, options)
+    if not (names := list(filter(re.compile(options.only).search, TASKS))):
+        parser.error(f"no task's name matches {options.only!r}")
+    unit = "CPU s" if options.cpu else "s"
+    print(f"| Task | Size | First call, {unit} | Warm, {unit} | Floor, {unit} | Peak, GB |")
     print("| --- " * 6 + "|", flush=True)
-    for name in filter(re.compile(options.only).search, TASKS):
-        subprocess.run([sys.executable, "-m", __package__, *sys.argv[1:], "--task", name])
+    command = [sys.executable, "-m", __package__, *sys.argv[1:], "--task"]
+    if failed := [name for name in names if subprocess.run([*command, name]).returncode]:
+        sys.exit(f"These tasks failed: {'; '.join(failed)}")
     return None
 
 
