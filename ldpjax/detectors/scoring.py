@@ -21,7 +21,7 @@ from ldpjax.models.host import BlackBox
 _CACHED_ROWS, _CACHED_VALUES = 2**14, 2**19
 """The most in a batch on a CPU."""
 _BLOCK_ROWS, _BLOCK_VALUES = 2**20, 2**24
-"""The most that is read and checked at a time, which bounds the host's memory."""
+"""The most that is read and checked at a time for each device, which bounds the host's memory."""
 
 _BlockFunction = Callable[[Any, int], NDArray[np.float64]]
 """From a block of rows, and the number of the first, to their values."""
@@ -43,13 +43,16 @@ def _traced(fn: Function, shape: tuple[int, ...], dtype: Any, as_floats: bool) -
 def _prepared(fn: Function, shape: tuple[int, ...], dtype: Any, as_floats: bool) -> tuple[Any, int]:
     """The pure function for such rows, and the most that one device takes at once."""
     function = devices.uncommitted(_traced(fn, shape, dtype, as_floats))
-    cached = _rows_within(shape, _CACHED_ROWS, _CACHED_VALUES)
-    return function, devices.batch_size(function, jax.ShapeDtypeStruct(shape, dtype), cached)
+    if devices.memory() is None:
+        return function, _rows_within(shape, _CACHED_ROWS, _CACHED_VALUES)
+    # A wide network on short rows may fit fewer of them on an accelerator than a CPU would take.
+    return function, devices.batch_size(function, jax.ShapeDtypeStruct(shape, dtype), 1)
 
 
 def _apply(function: Any, most: int, rows: Any) -> NDArray[np.float64]:
     # One of a few lengths, so that a new data set seldom means a new compilation.
-    size, pending = len(devices.local()) * min(most, max(1024, power_of_two(len(rows)))), []
+    count, pending = len(devices.local()), []
+    size = count * min(most, max(1024, power_of_two(math.ceil(len(rows) / count))))
     for start in range(0, len(rows), size):
         pending.append(devices.each_row(function, repeated(rows[start : start + size], size)))
     return np.concatenate(jax.device_get(pending), dtype=np.float64)[: len(rows)]
@@ -94,9 +97,10 @@ def map_rows(fn: Function, x: Any, name: str) -> Iterator[NDArray[np.float64]]:
     if is_model(x):
         raise ValueError(f"{name} is a model: pass {name}.sample(key, (m,)), or use analyze_model")
     apply, done = _on_host(fn, name) if isinstance(fn, BlackBox) else _compiled(fn, name), 0
+    parts = 1 if isinstance(fn, BlackBox) else len(devices.local())
     for chunk in x if isinstance(x, Iterator) else [x]:
         rows = as_rows(name, chunk)
-        length = _rows_within(rows.shape[1:], _BLOCK_ROWS, _BLOCK_VALUES)
+        length = parts * _rows_within(rows.shape[1:], _BLOCK_ROWS, _BLOCK_VALUES)
         for start in range(0, len(rows), length):
             values = apply(block := rows[start : start + length], done)
             if not (finite := np.isfinite(values).reshape(len(block), -1).all(1)).all():
