@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import statistics
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from flax import nnx
 
 import ldpjax as ldp
 from experiments.benchmarks.sampling import N, network_mean, pooled_network, trained_cnn
-from experiments.benchmarks.timing import is_quick, print_table, timed
+from experiments.benchmarks.timing import is_quick, print_table, seconds
 from ldpjax.detectors import CNN, MLP, scores
 from ldpjax.models import IID, Laplace, Normal, RandomTargets, clutter
 
@@ -37,12 +38,13 @@ class Check(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A call to time, and the work that it does."""
+    """A call to time, the work that it does, and whether a call's value is an answer."""
 
     name: str
     call: Callable[[], Any]
     count: float = 0
     unit: str = ""
+    answered: Callable[[Any], Any] = lambda value: True
 
 
 def _key(seed: int = 0) -> jax.Array:
@@ -68,6 +70,19 @@ def _rate_gradient(net: MLP, x: jax.Array) -> jax.Array:
     graph, params, rest = nnx.split(net, nnx.Param, ...)
     slopes = jax.grad(lambda p: _rate(nnx.merge(graph, p, rest)(x)))(params)
     return jnp.concatenate([slope.ravel() for slope in jax.tree.leaves(slopes)])
+
+
+def _tail_gradient(key: jax.Array, weights: jax.Array, rel_error: float) -> jax.Array:
+    """That of log P(w·x ≥ 6) in w, for normal x. At weights of length 1 it is 36.95 w."""
+    noise = Normal(0, 1, weights.shape)
+    return jax.grad(
+        lambda w: ldp.tilted_log_tail(key, lambda x: x @ w, noise, 6.0, rel_error=rel_error)
+    )(weights)
+
+
+def _log_tail_slope() -> jax.Array:
+    weights = jnp.full(N, N**-0.5)
+    return jnp.log(_tail_gradient(_key(), weights, 0.02) @ weights)
 
 
 def _mlp() -> MLP:
@@ -100,6 +115,7 @@ def checks() -> list[Check]:
             lambda: ldp.tilted_tail(_key(), jnp.mean, noise, 0.6, rel_error=0.02).log_p,
             5 * 0.02 * math.sqrt(2),
         ),
+        Check("The log of a sampled tail's slope, to 2%", _log_tail_slope, 5 * 0.02 * math.sqrt(2)),
         Check("The held-out loss after training", _trained_loss, 5e-3),
     ]
 
@@ -145,11 +161,17 @@ def tasks(scale: float) -> Iterator[Task]:
         (f"CNN, {SIDE}×{SIDE}", cnn, empty, 0.2),
     ):
         name = f"Sampling: {name}, the threshold for 1e-9 to {error:.0%}"
-        yield Task(name, partial(threshold, statistic, model, error))
+        call = partial(threshold, statistic, model, error)
+        yield Task(name, call, answered=lambda found: found.tail.ok)
 
     count = int(scale * 1e7)
     rows = Normal(0, 1, 4).sample(_key(), (count,))
     yield Task("Gradient of a rate in an MLP", partial(_rate_gradient, _mlp(), rows), count, "rows")
+    yield Task(
+        f"Gradient of `tilted_log_tail` at 1e-9, in {N} weights",
+        lambda: _tail_gradient(next(keys), jnp.full(N, N**-0.5), 0.1),
+        answered=lambda slopes: np.isfinite(slopes).all(),
+    )
 
     for name, net, h0, h1, steps, size in (
         ("MLP", _mlp(), Laplace(0, 1, 4), Laplace(1, 1, 4), 1000, 128),
@@ -160,10 +182,13 @@ def tasks(scale: float) -> Iterator[Task]:
 
 
 def timing_row(task: Task, repeats: int) -> tuple[str, ...]:
-    cold, warm, _ = timed(task.call, repeats)
+    """A sampler may give up early, so a row says how many of its calls did."""
+    (cold, *later), values = zip(*(seconds(task.call) for _ in range(1 + repeats)), strict=True)
+    warm, withheld = statistics.median(later), sum(not task.answered(value) for value in values)
+    name = f"{task.name} (withheld in {withheld} of {len(values)} calls)" if withheld else task.name
     size = f"{task.count:,} {task.unit}" if task.count else ""
     rate = f"{task.count / warm:.3g}" if task.count else ""
-    return task.name, size, f"{cold:.2g}", f"{warm:.3g}", rate
+    return name, size, f"{cold:.2g}", f"{warm:.3g}", rate
 
 
 def main() -> None:
