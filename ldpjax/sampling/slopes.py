@@ -8,10 +8,10 @@ it in the noise, (T − γ)/|∇T|, the pathwise derivative is
 and a local linear kernel stands for the Dirac. A parameter of a density can instead be read from
 the score function, ∂ log P/∂ω = E[∂ log f/∂ω | event], which needs no smooth T.
 
-Both forms give the derivative in the scale of the noise, and the second is far more precise. So
-their ratio corrects the kernel, as a control variate. If they disagree, or a small step
-across a comparison changes T by far more than its gradient says, T jumps. Autodiff sees none of
-that, so the pathwise derivatives are withheld.
+Both forms give the derivative for a stretch of the noise together with a shift toward the event,
+and the second is far more precise. So their ratio corrects the kernel, as a control variate. If
+they disagree, or a small step across a comparison changes T by far more than its gradient says, T
+jumps. Autodiff sees none of that, so the pathwise derivatives are withheld.
 """
 
 from __future__ import annotations
@@ -87,19 +87,21 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
     kept, pixels = weights > 0, isinstance(target.space, Pixels)
     z = jnp.where(kept[:, None], z, z[jnp.argmax(weights)])
     data = jax.vmap(target.space.decode)(z)
+    # The stretch, and a shift by the mean of the other points.
+    motion = (z + weights @ z - weights[:, None] * z).astype(z.dtype)
 
     length, outward, jumps = jnp.ones_like(value), jnp.zeros_like(value), jnp.zeros_like(value)
     if smooth and not pixels:
-        steps = _NUDGE * jax.random.normal(jax.random.key(0), z.shape, z.dtype)
         switched = bool(target.switches.hard)
+        steps = _NUDGE * jax.random.normal(jax.random.key(0), z.shape, z.dtype)
 
-        def shape(z: jax.Array, step: jax.Array) -> tuple[jax.Array, ...]:
+        def shape(z: jax.Array, motion: jax.Array, step: jax.Array) -> tuple[jax.Array, ...]:
             here, gradient = jax.value_and_grad(target)(z)
             gradient = finite(gradient)
             surprise = target(z + step) - here - gradient @ step if switched else 0 * here
-            return jnp.linalg.norm(gradient), gradient @ z, jnp.abs(surprise)
+            return jnp.linalg.norm(gradient), gradient @ motion, jnp.abs(surprise)
 
-        length, outward, jumps = target.each(shape, z, steps)
+        length, outward, jumps = target.each(shape, z, motion, steps)
     tied = ties.are_tied(plain) & (pixels or not smooth)
     # Distances in T itself can be far from exponential, so without a slope the window is narrow.
     window = _WINDOW if smooth else _WINDOW / 3
@@ -107,7 +109,7 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
     boundary = jnp.where(tied, 0, finite(kernel / length))
     continuous = smooth & ~tied
     if smooth and isinstance(target.space, Noise):
-        terms = (z**2).sum(axis=1) - z.shape[1]
+        terms = (z * motion).sum(axis=1) - z.shape[1]
         exact, pathwise = weights @ terms, boundary @ outward
         own, other = (
             weights**2 @ (terms - exact) ** 2,
@@ -117,7 +119,7 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
         continuous = jnp.abs(exact - pathwise) <= _AGREEMENT * jnp.abs(exact) + 5 * error
         continuous &= jnp.sum(kept & (jumps > 15 * _NUDGE * length)) < 3
         # The control variate holds only for the part of the kernel's error that all points share,
-        # and says nothing of a T that ignores the scale of the noise.
+        # and says nothing of a T that ignores that motion.
         shared = jnp.minimum(other, pathwise**2 * ((kernel / kernel.sum() - weights) ** 2).sum())
         useful = continuous & (jnp.abs(pathwise) > 10 * error)
         boundary *= 1 + jnp.where(useful, shared / (own + other) * (exact / pathwise - 1), 0)

@@ -10,7 +10,6 @@ from scipy import stats
 import ldpjax as ldp
 from ldpjax import Status
 from ldpjax.models import IID, Normal
-from ldpjax.sampling import estimate
 
 KEY = jax.random.key(0)
 
@@ -64,14 +63,14 @@ def lit_pixels(**options):
     )
 
 
-def test_an_image_detector_compiles_once_for_every_target_size():
+def test_an_image_detector_compiles_once_for_every_target_size(compilations):
     images = lit_pixels(sizes=[16, 64])
     exact = stats.binom.logsf(23, 64, 0.1)
     assert images.false_alarm(16, 24 / 16).log_p == pytest.approx(exact, abs=0.35)
-    compiled = estimate._by_ladders._cache_size()
+    compilations.clear()
     exact = stats.binom.logcdf(23, 64, 0.7)
     assert images.miss(64, 24 / 64).log_p == pytest.approx(exact, abs=0.35)
-    assert estimate._by_ladders._cache_size() == compiled
+    assert not {"jit(survey)", "jit(climb)"} & set(compilations)
     # 23 lit pixels have a tail of 2.7e-8, and 24 of 5.1e-9.
     assert 23 < 64 * images.threshold(64, 1e-8) <= 24
 
