@@ -7,11 +7,15 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy.special import stdtrit
+
 from ldpjax.analysis.search import RequiredN, central_threshold
 from ldpjax.analysis.trials import Trial, Trials
 from ldpjax.results import CONFIDENCE, Status
 from ldpjax.rules import limits, steps
-from ldpjax.rules.deployed import Alarm, Rule
+from ldpjax.rules.deployed import Alarm, Rule, WindowAlarm
+from ldpjax.rules.moving import window_means
 
 _FINAL_SHARE = 0.1
 """The share of each target that a sequential test spends on deciding at its last observation. It
@@ -19,6 +23,9 @@ adds 0.1 nat to each limit, and leaves the largest n about a fifth above the fix
 
 MOST_STEPS = 100_000
 """The largest n of a sequential test, whose errors are computed one observation at a time."""
+
+_BATCHES = 10
+"""A counted delay takes its interval from the means of this many stretches of the series."""
 
 
 class Design(NamedTuple):
@@ -171,8 +178,57 @@ def sequential(trials: Trials, alpha: float, beta: float) -> Design:
     return Design(Rule.withheld(alpha, beta, status))
 
 
+def _counted_delay(trial: Trial, rule: Rule) -> tuple[float, float] | None:
+    """The mean wait for a passing window along H1's rows, and the half-width of its interval.
+
+    The rows are taken as a ring, so that every start has a wait. None if they are too few.
+    """
+    steps = trial.score_map(trial.judged_h1_rows)
+    means = window_means(np.append(steps, steps[: rule.n - 1])[None], rule.n)[0]
+    passing = np.flatnonzero(means >= trial.score_map.sign * rule.threshold)
+    if not passing.size:
+        return None
+    starts = np.arange(means.size)
+    following = np.append(passing, passing[0] + means.size)[np.searchsorted(passing, starts)]
+    delays = rule.n + following - starts
+    if steps.size < _BATCHES * delays.mean():
+        return None
+    batches = [batch.mean() for batch in np.array_split(delays, _BATCHES)]
+    error = np.std(batches, ddof=1) / math.sqrt(_BATCHES)
+    return float(delays.mean()), float(stdtrit(_BATCHES - 1, (1 + CONFIDENCE) / 2) * error)
+
+
+def _window_alarm(trials: Trials, run_length: float) -> Alarm:
+    """A fixed test of a stationary series, repeated on the last n scores after every score.
+
+    If a window errs with probability p, one of the first k does with at most kp, however they
+    depend on each other. The mean run length is then at least the sum of 1 − kp over k < 1/p, which
+    is over 1/(2p). The window is the shortest that passes at least half of the time under H1.
+    """
+    rule, trial = fixed(trials, 1 / (2 * run_length), 0.5)
+    if trial is None:
+        return Alarm(status=rule.status)
+    if (counted := _counted_delay(trial, rule)) is None:
+        return Alarm(status=Status.TOO_FEW_SAMPLES)
+    delay, reach = counted
+    # A first window that misses costs a score or more, even if no miss was counted.
+    longest = max(delay + reach, rule.n + math.exp(rule.miss.log_upper))
+    return WindowAlarm(
+        n=rule.n,
+        threshold=rule.threshold,
+        run_length=run_length,
+        delay=delay,
+        delay_interval=(max(delay - reach, rule.n), longest),
+        extrapolated=bool(rule.false_alarm.extrapolated),
+        **_shared(trial),
+    )
+
+
 def alarm(trials: Trials, run_length: float) -> Alarm:
-    """The shortest mean delay."""
+    """The CUSUM of the shortest mean delay; or for a series, an alarm on a moving mean."""
+    grouped = any(h.source.groups for h in trials.raw.whole.hypotheses)
+    if set(trials.readings) == {"series"} and not grouped:
+        return _window_alarm(trials, run_length)
     log_length, found, status = math.log(run_length), [], Status.NOT_SEPARATED
     for walk in _walks(trials, (log_length, 0.0)):
         if isinstance(walk, Status):

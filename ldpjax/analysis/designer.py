@@ -76,10 +76,11 @@ class Designer(TwoClass):
         return (design.sequential if sequential else design.fixed)(trials, alpha, beta)
 
     def alarm(self, run_length: float) -> Alarm:
-        """The quickest CUSUM found whose mean time to a false alarm is at least this.
+        """The quickest alarm found whose mean time to a false alarm is at least this.
 
-        It needs observations that are independent, and with groups it holds for each group of H0.
-        ``status`` says why there is none.
+        For independent observations it is a CUSUM, which with groups holds for each group of H0.
+        For a declared series it watches the mean of the last n scores. ``status`` says why there
+        is none.
 
         Example:
             >>> import numpy as np, ldpjax as ldp

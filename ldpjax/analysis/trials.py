@@ -13,6 +13,7 @@ import numpy as np
 
 from ldpjax.analysis.readings import Rows
 from ldpjax.analysis.two_class import TwoClass
+from ldpjax.exact.convolution import Floats
 from ldpjax.exact.points import Points
 from ldpjax.rules.learning import clip_between, log_likelihood_ratio
 from ldpjax.rules.score_map import Range, ScoreMap
@@ -64,6 +65,11 @@ class Trial:
     def judged(self) -> TwoClass:
         """The rows that give the errors."""
         return _read(self._held_out, self.score_map) if self._held_out else self.whole
+
+    @property
+    def judged_h1_rows(self) -> Floats:
+        """H1's raw scores, in order, less those that fitted the map."""
+        return (self._held_out or self._classes)[1][0].summary.rows
 
     @property
     def score_range(self) -> Range:

@@ -25,6 +25,7 @@ from ldpjax.report.headline import is_practical
 from ldpjax.report.html import write_report
 from ldpjax.report.numbers import is_usable, log_negligible
 from ldpjax.results import CONFIDENCE, Status
+from ldpjax.rules.storage import ALARMS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -227,7 +228,7 @@ def _marks(found: Findings) -> dict[str, Any]:
 
 
 def _score_map(deployed: Findings) -> xr.Dataset:
-    own, name = deployed["score_map"], "alarm" if deployed["kind"] == "alarm" else "rule"
+    own, name = deployed["score_map"], "alarm" if deployed["kind"] in ALARMS else "rule"
     return dataset(("score",), {"value": own["values"]}, {"score": list(own["knots"])}, name=name)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ldpjax.report.numbers import Findings
 from ldpjax.report.text import printable
+from ldpjax.rules.storage import ALARMS
 
 _DECISIONS = {1: "H1", 0: "H0", -1: "undecided"}
 
@@ -30,13 +31,13 @@ def range_note(found: Findings) -> str:
     if not found["outside"]:
         return f"All {found['scores']:,} scores lie within {judged}."
     return (
-        f"Warning: {found['outside']:,} of {found['scores']:,} scores lie outside {judged}. Its "
-        "figures hold only for scores like those."
+        f"Warning: {found['outside']:,} of {found['scores']:,} scores lie outside {judged}. In "
+        "a long stream a few do by chance. If many do, the rule's figures do not apply."
     )
 
 
 def as_text(found: Findings, outcomes: Sequence[Findings]) -> str:
-    if found["kind"] == "alarm":
+    if found["kind"] in ALARMS:
         total = f"Alarms: {sum(outcome['index'] >= 0 for outcome in outcomes):,}."
     else:
         counts = collections.Counter(outcome["decision"] for outcome in outcomes)

@@ -41,6 +41,10 @@ def _condition(found: Findings, phrases: dict[str, str] = _CONDITIONS) -> str:
     return f", {clause}" if clause else ""
 
 
+def _fitted(extrapolated: bool | None) -> str:
+    return " by an extrapolated tail" if extrapolated else ""
+
+
 def _term(found: Findings) -> str:
     return ("clipped " if found["clip"] else "") + ("log-odds" if found["log_odds"] else "score")
 
@@ -116,7 +120,7 @@ def _false_alarms_alone(found: Findings) -> str:
     )
     if found["fixed_threshold"] is not None:
         return f"{rule}: false alarms are then {numbers.rate(error)}{condition}."
-    fitted = " by an extrapolated tail" if error.extrapolated else ""
+    fitted = _fitted(error.extrapolated)
     if numbers.is_far_out(found, row["threshold"]):
         low, high = found["ranges"]["h0"]
         return (
@@ -208,7 +212,7 @@ def _rule(found: Findings) -> str:
     fitted = rule["false_alarm"].extrapolated or rule["miss"].extrapolated
     return (
         f"{_fixed_test(found, rule) if fixed else _sequential_test(rule)}: that keeps "
-        f"{_targets(found)}{' by an extrapolated tail' if fitted else ''}, each at "
+        f"{_targets(found)}{_fitted(fitted)}, each at "
         f"{found['confidence']:.0%} confidence{_condition(found)}."
         f"{_if_correlated(found, n, rule) if fixed else ''}"
         f"{against_input(found, n, rule['counted'])}"
@@ -265,11 +269,15 @@ def _alarm(found: Findings) -> str:
         return f"These data support no alarm{_condition(found)} ({found['alarm_status'].reason})."
     low, high = map(numbers.rough, alarm["delay_interval"])
     length = Context(3, ROUND_FLOOR).create_decimal_from_float(alarm["run_length"])
+    watched = f"(CUSUM) on {_evidence(alarm)}"
+    if alarm["kind"] == "window_alarm":
+        kind = {"raw": "", "clip": "clipped ", "learned": "mapped "}[alarm["method"]]
+        watched = f"on the moving mean of {alarm['n']:,} {kind}score{'s' * (alarm['n'] > 1)}"
     return (
-        f"An alarm (CUSUM) on {_evidence(alarm)} sounds {numbers.rough(alarm['delay'])} "
+        f"An alarm {watched} sounds {numbers.rough(alarm['delay'])} "
         f"[{low}, {high}] observations after a change on average, with a mean of at least "
-        f"{numbers.rough(float(length))} between false alarms, at {found['confidence']:.0%} "
-        f"confidence{_condition(found)}."
+        f"{numbers.rough(float(length))} between false alarms{_fitted(alarm.get('extrapolated'))}, "
+        f"at {found['confidence']:.0%} confidence{_condition(found)}."
     )
 
 
@@ -329,5 +337,7 @@ def headline(found: Findings) -> list[str]:
     if found.get("grouped"):
         answer += " All figures are for the groups given; a new group may do far worse."
     alarm = _alarm(found) if "alarm" in found else ""
+    if alarm:
+        answer = f"For a single decision, apart from the alarm: {answer[0].lower()}{answer[1:]}"
     floor = _floor(found) if "floor" in found else ""
     return list(filter(None, (_single_score(found), alarm, answer, _plain_mean(found), floor)))

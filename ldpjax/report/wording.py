@@ -8,6 +8,7 @@ from ldpjax.report import numbers
 from ldpjax.report.headline import against_input, is_practical, needs
 from ldpjax.report.numbers import Findings
 from ldpjax.results import Status
+from ldpjax.rules.deployed import Alarm
 
 READINGS_TITLE = "Where will your n observations come from? None of these readings is promised"
 
@@ -55,11 +56,14 @@ def other_readings(found: Findings) -> list[str]:
 def next_steps(found: Findings) -> list[str]:
     """What would improve the answer."""
     steps = []
-    if is_practical(found) or found.get("alarm"):
+    asked = "alarm" if "alarm" in found else "rule"
+    if found["alarm"] if asked == "alarm" else is_practical(found):
         steps.append(
-            "To deploy it, add --save-rule rule.json and run ldpjax apply; in Python, use "
-            f"{'alarm' if found.get('alarm') else 'rule'}() and ldpjax.save."
+            f"To deploy the {asked}, write it with --save-rule {asked}.json and run ldpjax apply; "
+            f"in Python, use {asked}() and ldpjax.save."
         )
+    elif asked == "alarm":
+        steps.append(f"For an alarm: {Alarm(status=found['alarm_status']).remedy}.")
     if (certified := found.get("certified")) and not certified["status"]:
         steps.append(
             "Certified, assuming only independent scores within the clip: "
@@ -67,11 +71,8 @@ def next_steps(found: Findings) -> list[str]:
         )
     explained = "floor" in found or "series" in found
     status = found["status"] if found["rule_status"] == Status.NOT_A_MEAN else found["rule_status"]
-    steps += [
-        f"What would help: {why.remedy}."
-        for why in dict.fromkeys([status, found.get("alarm_status")])
-        if why and (why == Status.DEPENDENT_STEPS or not explained)
-    ]
+    if status and (status == Status.DEPENDENT_STEPS or not explained):
+        steps.append(f"What would help: {status.remedy}.")
     if is_practical(found) and found["rule"]["method"] != "raw":
         return steps  # The rest is about the plain mean's table.
     short = [row for row in found["curve"] if row["scores_needed"]]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ldpjax.results import CONFIDENCE, Estimate, Status
+from ldpjax.rules.moving import MovingMean
 from ldpjax.rules.running import RunningSum, Scores, Stop, pieces
 from ldpjax.rules.score_map import Range, ScoreMap
 
@@ -54,10 +55,15 @@ class Deployed:
         low, high = self.judged_range
         return sum(int(np.count_nonzero((x < low) | (x > high))) for x in pieces(scores))
 
+    @property
+    def remedy(self) -> str:
+        """What would help, if it was withheld."""
+        return self.status.remedy
+
     def __repr__(self) -> str:
         name = type(self).__name__
         if self.status:
-            return f"no {name.lower()} ({self.status.reason}: {self.status.remedy})"
+            return f"no {name.lower()} ({self.status.reason}: {self.remedy})"
         return f"{name}({self._figures()}, method={self.method!r})"
 
     def _figures(self) -> str:
@@ -152,6 +158,15 @@ class Alarm(Deployed):
     delay_interval: Range = _UNKNOWN
 
     @property
+    def remedy(self) -> str:
+        if self.status != Status.DEPENDENT_STEPS:
+            return self.status.remedy
+        return (
+            "if the scores of each class are one stationary stream, without subjects or groups, "
+            "declare a series (--dependence series) for an alarm on their moving mean"
+        )
+
+    @property
     def _sum(self) -> RunningSum:
         return RunningSum(self.checked().score_map, upper=self.threshold, held_at_zero=True)
 
@@ -170,3 +185,34 @@ class Alarm(Deployed):
 
     def _figures(self) -> str:
         return f"run_length={self.run_length:.4g}, delay={self.delay:.4g}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class WindowAlarm(Alarm):
+    """The alarm for a series. It sounds when the mean of the last n mapped scores passes.
+
+    Attributes:
+        n: The length of the window. No alarm sounds until it is full.
+        threshold: On that mean, as for a fixed ``Rule``.
+        delay: The mean number of H1 observations to an alarm, from an empty window, which is the
+            worst start.
+        extrapolated: Whether ``run_length`` rests on a tail fitted beyond the data.
+    """
+
+    n: int
+    extrapolated: bool
+
+    @property
+    def _mean(self) -> MovingMean:
+        return MovingMean(self.score_map, self.n, self.score_map.sign * self.threshold)
+
+    def first(self, scores: Scores) -> Any:
+        """The index of each stream's first alarm, or −1. ``scores`` is as for ``Rule.decide``."""
+        return self._mean.first(scores)
+
+    def alarms(self, scores: Scores) -> Iterator[int]:
+        """The index of every alarm along a single stream, with the window emptied after each."""
+        return self._mean.alarms(scores)
+
+    def _figures(self) -> str:
+        return f"n={self.n}, {super()._figures()}"

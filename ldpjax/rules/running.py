@@ -1,6 +1,6 @@
 """Running sums of mapped scores until they reach a limit, for a batch or a stream.
 
-A test and an alarm are the same loop. The alarm's sum is held at 0 from below, and has no lower
+A test and a CUSUM are the same loop. The CUSUM's sum is held at 0 from below, and has no lower
 limit and no last observation.
 """
 
@@ -19,10 +19,10 @@ from ldpjax.rules.score_map import PROBABILITY_ROUNDING, ScoreMap
 Scores = ArrayLike | Iterator[ArrayLike]
 """Raw scores of shape (..., n), or an iterator of single scores or of pieces of that axis."""
 
-_TILE = 2**16
+TILE = 2**16
 """Scores mapped at a time, which bounds the memory and stays in the cache."""
 
-_FIRST_LOOK = 32
+_FIRST_TILE = 32
 
 
 class Stop(NamedTuple):
@@ -47,6 +47,28 @@ def pieces(scores: Scores) -> Iterator[NDArray[Any]]:
         )
 
 
+def single_stream(scores: Scores) -> Iterator[NDArray[Any]]:
+    """The pieces of scores that have no batch axes."""
+    for piece in pieces(scores):
+        if piece.ndim > 1:
+            raise ValueError(f"a stream has one score at a time; got shape {piece.shape}")
+        yield piece
+
+
+def as_rows(piece: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """A piece with those batch axes, as one row a stream."""
+    if piece.shape[:-1] != shape:
+        raise ValueError(f"each piece must have shape {(*shape, 'n')}; got {piece.shape}")
+    return piece.reshape(math.prod(shape), piece.shape[-1])
+
+
+def mapped(score_map: ScoreMap, scores: NDArray[Any]) -> NDArray[np.float64]:
+    """The steps that raw scores give, if they are of the kind that the map takes."""
+    if score_map.log_odds and np.any(np.abs(scores - 0.5) > 0.5 + PROBABILITY_ROUNDING):
+        raise ValueError("this rule takes probabilities, and some scores lie outside [0, 1]")
+    return score_map(scores)
+
+
 class RunningSum(NamedTuple):
     """A sum that stops at or beyond either limit, or after ``most`` observations."""
 
@@ -56,14 +78,9 @@ class RunningSum(NamedTuple):
     most: float = math.inf
     held_at_zero: bool = False
 
-    def _steps(self, scores: NDArray[Any]) -> NDArray[np.float64]:
-        if self.score_map.log_odds and np.any(np.abs(scores - 0.5) > 0.5 + PROBABILITY_ROUNDING):
-            raise ValueError("this rule takes probabilities, and some scores lie outside [0, 1]")
-        return self.score_map(scores)
-
     def _advance(self, scores: NDArray[Any], total: NDArray[np.float64]) -> Stop:
         """Add one tile, of shape (rows, k), to the sums so far."""
-        steps = self._steps(scores)
+        steps = mapped(self.score_map, scores)
         if self.upper == math.inf:
             return Stop(steps.shape[1], total + steps.sum(1), np.zeros(total.size, bool))
         path = np.cumsum(steps, 1)
@@ -83,13 +100,13 @@ class RunningSum(NamedTuple):
         """Update the state in place for rows that have stopped or have had ``seen`` scores."""
         start, length = 0, int(min(scores.shape[1], self.most - seen))
         while start < length and (live := np.flatnonzero(~state.stopped)).size:
-            # Looks double in length, so a sum that stops early leaves most scores unread.
-            look = length if self.upper == math.inf else max(seen + start, _FIRST_LOOK)
-            stop = min(start + min(look, _TILE // live.size), length)
+            # Tiles double in length, so a sum that stops early leaves most scores unread.
+            width = length if self.upper == math.inf else max(seen + start, _FIRST_TILE)
+            stop = min(start + min(width, TILE // live.size), length)
             tile = scores[:, start:stop] if live.size == len(scores) else scores[live, start:stop]
             with np.errstate(invalid="ignore", over="ignore"):
                 n, total, stopped = self._advance(tile, state.total[live])
-            _check_finite(total.sum())
+            check_finite(total.sum())
             state.n[live] += n
             state.total[live] = total
             state.stopped[live] = stopped | (seen + stop == self.most)
@@ -102,11 +119,9 @@ class RunningSum(NamedTuple):
             if state is None:
                 shape = piece.shape[:-1]
                 state = Stop(*(np.zeros(math.prod(shape), kind) for kind in (int, float, bool)))
-            if piece.shape[:-1] != shape:
-                raise ValueError(f"each piece must have shape {(*shape, 'n')}; got {piece.shape}")
-            rows, size = piece.reshape(state.n.size, piece.shape[-1]), _TILE // _FIRST_LOOK
+            rows, size = as_rows(piece, shape), TILE // _FIRST_TILE
             if self.upper == math.inf:
-                size = max(_TILE // int(self.most), 1)
+                size = max(TILE // int(self.most), 1)
             for first in range(0, len(rows), size):
                 block = slice(first, first + size)
                 self._feed(rows[block], Stop(*(x[block] for x in state)), seen)
@@ -122,11 +137,9 @@ class RunningSum(NamedTuple):
         """
         lower, upper, most = self.lower, self.upper, self.most
         floor, n, total = 0.0 if self.held_at_zero else -math.inf, 0, 0.0
-        for piece in pieces(scores):
-            if piece.ndim > 1:
-                raise ValueError(f"a stream has one score at a time; got shape {piece.shape}")
-            for start in range(0, piece.size, _TILE):
-                steps = self._steps(piece[start : start + _TILE])
+        for piece in single_stream(scores):
+            for start in range(0, piece.size, TILE):
+                steps = mapped(self.score_map, piece[start : start + TILE])
                 # Outcomes before a bad score are given, however the stream was cut into pieces.
                 good = np.append(np.isfinite(steps), False).argmin()
                 for step in steps[:good].tolist():
@@ -136,12 +149,12 @@ class RunningSum(NamedTuple):
                     elif total >= upper or total <= lower or n == most:
                         yield Stop(n, total, True)
                         n, total = 0, 0.0
-                _check_finite(np.abs(steps[good : good + 1]).sum())
+                check_finite(np.abs(steps[good : good + 1]).sum())
         if n:
             yield Stop(n, total, False)
 
 
-def _check_finite(total: float) -> None:
+def check_finite(total: float) -> None:
     if not math.isfinite(total):
         raise ValueError(
             "a score that the rule needs is NaN, or is infinite and the rule does not clip it"

@@ -13,10 +13,13 @@ import numpy as np
 from ldpjax import checks
 from ldpjax.atomic import replacing
 from ldpjax.results import LOG_10, Estimate, Status, strict
-from ldpjax.rules.deployed import Alarm, Rule
+from ldpjax.rules.deployed import Alarm, Rule, WindowAlarm
 from ldpjax.rules.score_map import Range, ScoreMap
 
 FORMAT, VERSION = "ldpjax-rule", 1
+ALARMS = ("alarm", "window_alarm")
+"""The kinds that sound, and do not decide."""
+
 _LENGTHS = ("mean_n0", "mean_n1")
 
 
@@ -25,6 +28,8 @@ def described(rule: Rule | Alarm) -> dict[str, Any]:
     own = rule.checked().score_map
     if isinstance(rule, Alarm):
         kind, names = "alarm", ["threshold", "run_length", "delay", "delay_interval"]
+        if isinstance(rule, WindowAlarm):
+            kind, names = "window_alarm", ["n", *names, "extrapolated"]
     else:
         kind = "sequential" if rule.sequential else "fixed"
         names = ["n", "threshold", "lower", "upper", "alpha", "beta", "false_alarm", "miss"]
@@ -88,7 +93,7 @@ def _estimate(given: dict[str, Any]) -> Estimate:
 
 
 def _parsed(given: dict[str, Any]) -> Rule | Alarm:
-    checks.one_of("kind", given["kind"], ("fixed", "sequential", "alarm"))
+    checks.one_of("kind", given["kind"], ("fixed", "sequential", *ALARMS))
     fields: dict[str, Any] = {
         "score_map": _score_map(given["score_map"]),
         "method": str(given["method"]),
@@ -96,17 +101,22 @@ def _parsed(given: dict[str, Any]) -> Rule | Alarm:
         "assumptions": tuple(map(str, given["assumptions"])),
         **{name: _number(name, given[name]) for name in ("threshold", "confidence")},
     }
-    if given["kind"] == "alarm":
-        _require(fields["threshold"] > 0, "threshold must be positive")
+    if given["kind"] != "alarm":
+        fields["n"] = int(checks.observations(_number("n", given["n"])))
+    if given["kind"] in ALARMS:
         fields |= {name: _number(name, given[name], math.inf) for name in ("run_length", "delay")}
-        return Alarm(**fields, delay_interval=_range("delay_interval", given["delay_interval"]))
+        fields["delay_interval"] = _range("delay_interval", given["delay_interval"])
+        if given["kind"] == "window_alarm":
+            return WindowAlarm(**fields, extrapolated=bool(given["extrapolated"]))
+        _require(fields["threshold"] > 0, "threshold must be positive")
+        return Alarm(**fields)
     if given["kind"] == "sequential":
         fields |= {name: _number(name, given[name]) for name in ("lower", "upper")}
         _require(fields["lower"] < 0 < fields["upper"], "lower must be below 0 and upper above it")
     fields |= {name: _number(name, given[name]) for name in ("alpha", "beta", *_LENGTHS)}
     fields |= {name: _range(name, given[name]) for name in (f"{x}_interval" for x in _LENGTHS)}
     fields |= {name: _estimate(given[name]) for name in ("false_alarm", "miss")}
-    return Rule(**fields, n=int(checks.observations(_number("n", given["n"]))))
+    return Rule(**fields)
 
 
 def load(path: str | os.PathLike[str]) -> Rule | Alarm:

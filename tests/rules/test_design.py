@@ -5,7 +5,7 @@ import math
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import ldpjax as ldp
 from experiments.calibration.rules import as_independent
@@ -168,6 +168,28 @@ def test_dependent_rows_never_get_a_rule_for_independent_ones(tmp_path):
         with pytest.raises(ValueError, match=r"no rule \(too few subjects"):
             use()
     assert not list(tmp_path.iterdir())
+
+
+def autoregressive(rng, rho, shape):
+    """Stationary AR(1) series of unit variance, along the last axis."""
+    noise = rng.normal(size=shape)
+    noise[..., 1:] *= math.sqrt(1 - rho**2)
+    return signal.lfilter([1], [1, -rho], noise)
+
+
+def test_a_series_gets_an_alarm_on_its_moving_mean():
+    rng, rho = np.random.default_rng(0), 0.4
+    quiet, changed = autoregressive(rng, rho, 50_000), 1 + autoregressive(rng, rho, 20_000)
+    assert "declare a series" in repr(ldp.analyze(quiet, changed).alarm(1000))
+    alarm = ldp.analyze(quiet, changed, dependence="series").alarm(1000)
+    # Windows should pass once in 2,000 at most. The check allows twice that, for sampling error.
+    fresh = autoregressive(rng, rho, 2_000_000)
+    means = np.convolve(alarm.score_map(fresh), np.ones(alarm.n) / alarm.n, "valid")
+    assert 1e-5 < np.mean(means >= alarm.threshold) < 1e-3
+    assert fresh.size / len(list(alarm.alarms(fresh))) > alarm.run_length == 1000
+    delays = alarm.first(1 + autoregressive(rng, rho, (2000, 1000))) + 1
+    low, high = alarm.delay_interval
+    assert delays.min() == alarm.n and abs(delays.mean() - alarm.delay) < high - low < 20
 
 
 def test_a_model_gets_rules_only_for_a_mean_of_independent_scores():

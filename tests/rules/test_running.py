@@ -13,7 +13,7 @@ import pytest
 import ldpjax as ldp
 
 FIXTURES = Path(__file__).parent / "fixtures"
-KINDS = ("fixed", "sequential", "alarm")
+KINDS = ("fixed", "sequential", "alarm", "window_alarm")
 
 
 def path_of(kind):
@@ -41,6 +41,11 @@ def by_the_manual(kind, scores):
         if kind == "alarm":
             if (total := max(total, 0)) >= given["threshold"]:
                 return 1, n
+        elif kind == "window_alarm":
+            window = [mapped(given["score_map"], x) for x in scores[max(n - given["n"], 0) : n]]
+            level = given["score_map"]["sign"] * given["threshold"]
+            if n >= given["n"] and sum(window) / given["n"] >= level:
+                return 1, n
         elif kind == "sequential" and not given["lower"] < total < given["upper"]:
             return int(total >= given["upper"]), n
         elif n == given["n"]:
@@ -64,7 +69,7 @@ def test_batches_and_streams_follow_the_manual(kind, length):
     decision, n = np.moveaxis(
         [[by_the_manual(kind, row) for row in rows] for rows in scores], -1, 0
     )
-    expected = (np.where(decision > 0, n - 1, -1),) if kind == "alarm" else (decision, n)
+    expected = (np.where(decision > 0, n - 1, -1),) if "alarm" in kind else (decision, n)
     assert length == 7 or np.unique(expected[0]).size > 1
     np.testing.assert_array_equal(outcomes(rule, scores), expected)
     np.testing.assert_array_equal(outcomes(rule, iter(np.array_split(scores, 9, -1))), expected)
@@ -78,9 +83,9 @@ def test_a_long_stream_starts_afresh_after_each_outcome(kind):
     while start < scores.size:
         expected.append(by_the_manual(kind, scores[start:]))
         start += expected[-1][1]
-    if kind == "alarm":
+    if "alarm" in kind:
         ends = np.cumsum([n for decision, n in expected if decision > 0])
-        assert list(rule.alarms(scores)) == list(ends - 1)
+        assert list(rule.alarms(scores)) == list(rule.alarms(iter(scores))) == list(ends - 1)
     else:
         assert list(rule.decisions(iter(np.array_split(scores, 7)))) == expected
 
@@ -102,6 +107,15 @@ def test_a_missing_score_is_refused_unless_it_comes_too_late_to_matter():
     for scores, message in (([0.0, math.nan], "NaN"), (1.0, "shape"), (["a"], "numbers")):
         with pytest.raises(ValueError, match=message):
             rule.decide(scores)
+
+
+def test_a_huge_or_missing_score_touches_only_the_windows_that_hold_it():
+    """Sensors write a failed reading as 9.9e37, which would swamp a running total."""
+    alarm = ldp.load(path_of("window_alarm"))
+    scores = np.concatenate([[9.9e37], np.full(alarm.n, -3.0), [math.nan]])
+    assert alarm.first(scores) == next(alarm.alarms(scores)) == alarm.n
+    with pytest.raises(ValueError, match="NaN"):
+        alarm.first(scores[2:])
 
 
 @pytest.mark.parametrize("kind", KINDS)
