@@ -47,6 +47,7 @@ class Designer(TwoClass):
 
         It adds up the raw scores, clipped ones, or a learned estimate of their log-likelihood
         ratio, whichever needs the fewest observations under this analysis's reading of the rows.
+        A test longer than ``practical_n`` is withheld.
 
         Args:
             alpha: The false-alarm probability to stay under.
@@ -73,7 +74,10 @@ class Designer(TwoClass):
         """The rule, with the trial that it came from."""
         if isinstance(trials := self._trials_for(sequential), Status):
             return design.Design(Rule.withheld(alpha, beta, trials))
-        return (design.sequential if sequential else design.fixed)(trials, alpha, beta)
+        found = (design.sequential if sequential else design.fixed)(trials, alpha, beta)
+        if found.rule.n > self.practical_n:
+            return design.Design(Rule.withheld(alpha, beta, Status.TOO_FEW_SAMPLES))
+        return found
 
     def alarm(self, run_length: float) -> Alarm:
         """The quickest alarm found whose mean time to a false alarm is at least this.
@@ -96,4 +100,5 @@ class Designer(TwoClass):
     def _alarm(self, run_length: float) -> Alarm:
         if isinstance(trials := self._trials_for(True), Status):
             return Alarm(status=trials)
-        return design.alarm(trials, run_length)
+        found = design.alarm(trials, run_length)
+        return Alarm(status=Status.TOO_FEW_SAMPLES) if found.delay > self.practical_n else found

@@ -244,7 +244,7 @@ class ScoreAnalysis(Analysis):
             found |= self._answer(alpha, beta)
             if self._by_subject and found["status"]:
                 found["floor"] = floor.floor(self, min(alpha, beta))
-            elif not found["sequential"] and not self.rule(alpha, beta).n <= self.practical_n:
+            elif not found["sequential"] and not found["rule"]:
                 found["reached"] = reached(self._trials)
         others = {"independent": self.independent} if self.is_dependent else {}
         if self._reads("unknown"):

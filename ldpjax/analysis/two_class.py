@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
 
 
-_PRACTICAL = 10
-"""Times the rows of the smaller class."""
-
-
 class EqualError(NamedTuple):
     """The error that false alarms and misses can have at once, and the threshold that gives it."""
 
@@ -76,9 +72,13 @@ class TwoClass(OneClass):
 
     @property
     def practical_n(self) -> float:
-        """An n beyond this is too far from the data's own size to be given as an instruction."""
+        """Ten times the rows of the smaller class. No longer rule is given.
+
+        The n that the data support grows without bound as the intervals of the two means come to
+        touch. Beyond this it measures the shortage of rows, and no longer the detector.
+        """
         rows = (h.source.histogram().total for h in self.hypotheses)
-        return round(_PRACTICAL * min(rows)) if self.h0.averages else math.inf
+        return round(10 * min(rows)) if self.h0.averages else math.inf
 
     def default_sizes(self, required: float) -> list[int]:
         """Round values of n on both sides of the required one, which may be NaN."""

@@ -21,7 +21,6 @@ from ldpjax.analysis.two_class import TwoClass
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.precision import host_float64
-from ldpjax.report.headline import is_practical
 from ldpjax.report.html import write_report
 from ldpjax.report.numbers import is_usable, log_negligible
 from ldpjax.results import CONFIDENCE, Status
@@ -208,7 +207,7 @@ def _shown(drawn: Mapping[str, xr.Dataset], log_floor: float) -> dict[str, xr.Da
 
 def _marks(found: Findings) -> dict[str, Any]:
     """The thresholds that are in the scores' own units."""
-    marks, rule = {}, found["rule"] if is_practical(found) else None
+    marks, rule = {}, found["rule"]
     if found["equal_error"]:
         marks["one score's equal errors"] = found["equal_error"]["threshold"]
     if found["fixed_threshold"] is not None:
@@ -248,7 +247,7 @@ def report(
     if "levels" in drawn and not is_usable(found, drawn["levels"].attrs["used_upper"]):
         del drawn["levels"]
     drawn["histograms"].attrs["marks"] = _marks(found)
-    deployed = found.get("alarm") or (found["rule"] if is_practical(found) else None)
+    deployed = found.get("alarm") or found["rule"]
     if deployed and deployed["score_map"]["knots"]:
         drawn = {"score_map": _score_map(deployed)} | drawn
     if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:

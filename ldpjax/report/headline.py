@@ -171,11 +171,6 @@ def _range(ends: tuple[float, float]) -> str:
     return f"[{ends[0]:.15g}, {ends[1]:.15g}]"
 
 
-def is_practical(found: Findings) -> bool:
-    """Whether there is a rule, and its n is near enough to the data's size to be an instruction."""
-    return bool(found["rule"]) and found["rule"]["n"] <= found["practical_n"]
-
-
 def _mapped(found: Findings, rule: Findings) -> Findings:
     """The findings with the rule's own mapped scores, by which its threshold is rounded."""
     own = {name: rule[name] for name in ("h0", "h1")}
@@ -244,18 +239,16 @@ def _best(found: Findings, best: Findings) -> str:
 
 def _answer(found: Findings) -> str:
     status = found["rule_status"]
-    if is_practical(found):
+    if found["rule"]:
         return _rule(found)
     if status == Status.NOT_A_MEAN and not found["sequential"] and not (status := found["status"]):
         return _statistic_test(found)
     reached = f" {_best(found, found['reached'])}." if found.get("reached") else ""
-    if not status:
-        most = "about" if found["rule"]["kind"] == "fixed" else "up to"
+    if status == Status.TOO_FEW_SAMPLES and found["averages_scores"]:
         return (
             f"These data support no practical rule that keeps {_targets(found)}"
-            f"{_condition(found)}: the best found takes {most} "
-            f"{numbers.rough(found['rule']['n'])} observations, far more than this input has."
-            f"{reached}"
+            f"{_condition(found)}: the scores are too few to show that any rule of up to "
+            f"{found['practical_n']:,} observations does.{reached}"
         )
     test = "sequential test" if found["sequential"] else "number of observations"
     return (

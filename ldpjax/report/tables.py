@@ -6,7 +6,6 @@ import math
 from typing import NamedTuple
 
 from ldpjax.report import numbers
-from ldpjax.report.headline import is_practical
 from ldpjax.report.numbers import Findings
 
 _MOST_GROUPS = 20
@@ -116,7 +115,7 @@ def _groups(found: Findings, groups: Findings) -> Table:
 
 def _rule(found: Findings) -> Table:
     rule, rows = found["rule"], []
-    for k, error in enumerate(("false_alarm", "miss") if is_practical(found) else ()):
+    for k, error in enumerate(("false_alarm", "miss") if rule else ()):
         mean, (low, high) = rule[f"mean_n{k}"], map(numbers.rough, rule[f"mean_n{k}_interval"])
         length = f"{numbers.rough(mean)} [{low}, {high}]" if rule["kind"] != "fixed" else ""
         cells = numbers.probability(found, rule[error]), length or f"{rule['n']:,}"

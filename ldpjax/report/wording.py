@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ldpjax.report import numbers
-from ldpjax.report.headline import against_input, is_practical, needs
+from ldpjax.report.headline import against_input, needs
 from ldpjax.report.numbers import Findings
 from ldpjax.results import Status
 from ldpjax.rules.deployed import Alarm
@@ -57,7 +57,7 @@ def next_steps(found: Findings) -> list[str]:
     """What would improve the answer."""
     steps = []
     asked = "alarm" if "alarm" in found else "rule"
-    if found["alarm"] if asked == "alarm" else is_practical(found):
+    if found[asked]:
         steps.append(
             f"To deploy the {asked}, write it with --save-rule {asked}.json and run ldpjax apply; "
             f"in Python, use {asked}() and ldpjax.save."
@@ -73,12 +73,12 @@ def next_steps(found: Findings) -> list[str]:
     status = found["status"] if found["rule_status"] == Status.NOT_A_MEAN else found["rule_status"]
     if status and (status == Status.DEPENDENT_STEPS or not explained):
         steps.append(f"What would help: {status.remedy}.")
-    if is_practical(found) and found["rule"]["method"] != "raw":
+    if found["rule"] and found["rule"]["method"] != "raw":
         return steps  # The rest is about the plain mean's table.
     short = [row for row in found["curve"] if row["scores_needed"]]
     if short:
         counts = " and ".join(
-            f"{numbers.target(count)} {name.upper()} scores".replace("e+0", "e").replace("e+", "e")
+            f"{numbers.rough(count)} {name.upper()} scores"
             for name, count in short[-1]["scores_needed"].items()
         )
         steps.append(f"To test these targets at n = {short[-1]['n']:,} would take about {counts}.")
@@ -95,7 +95,7 @@ def next_steps(found: Findings) -> list[str]:
 def remarks(found: Findings) -> list[str]:
     """The count that the answer was held against, and the Chernoff information."""
     sentences = []
-    answer = found["rule"] if is_practical(found) else found
+    answer = found["rule"] or found
     counts = [
         f"{count['events']:,} of {count['windows']:,} under {name.upper()}"
         for name, count in answer.get("counted", {}).items()
@@ -105,7 +105,7 @@ def remarks(found: Findings) -> list[str]:
         sentences.append(
             f"Of the input's own windows of the test's length, these err: {', '.join(counts)}."
         )
-    if is_practical(found) and answer["method"] == "learned":
+    if found["rule"] and answer["method"] == "learned":
         sentences.append("The rule's map was fitted to other rows than those that judged it.")
     if chernoff := found["chernoff"]:
         interval = f" [{chernoff['lower']:.3g}, {chernoff['upper']:.3g}]"

@@ -109,6 +109,14 @@ def test_a_bounded_map_assumes_nothing_of_scores_that_were_not_seen():
     assert stats.binom.sf(needed - 1, rule.n, 0.01) < 1e-4
 
 
+def test_classes_that_barely_separate_get_no_rule_of_absurd_length():
+    """The true n is 112. From 30 rows, the limits of the two means nearly touch."""
+    a = ldp.analyze(even(stats.norm(), 30), even(stats.norm(0.9), 30))
+    rule = a.rule(1e-6, 1e-6)
+    assert rule.status == a.alarm(1e9).status == ldp.Status.TOO_FEW_SAMPLES
+    assert math.isnan(rule.n) and a.findings(n=[1])["rule"] is None
+
+
 def test_a_learned_map_wins_where_the_ratio_is_far_from_linear():
     scores0 = np.append(even(stats.norm(), 10_000), even(stats.norm(-30, 5), 1000))
     a = ldp.analyze(np.exp(np.sort(scores0) / 0.3), np.exp(even(stats.norm(1), 11_000) / 0.3))
