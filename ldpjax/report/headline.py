@@ -136,16 +136,9 @@ def _false_alarms_alone(found: Findings) -> str:
 
 def _if_correlated(found: Findings, n: int, errors: Findings) -> str:
     """Equal correlation ρ among n scores multiplies their mean's variance by 1 + (n − 1)ρ."""
+    widening = math.sqrt(1 + (n - 1) * _CORRELATION)
     assumed = [
-        (
-            words,
-            float(
-                log_ndtr(
-                    ndtri_exp(errors[error].log_plugin) / math.sqrt(1 + (n - 1) * _CORRELATION)
-                )
-            ),
-            found[target],
-        )
+        (words, float(log_ndtr(ndtri_exp(errors[error].log_plugin) / widening)), found[target])
         for name, error, words, target in _ERRORS
         if found.get("reading", {}).get(name) == "independent"
     ]
@@ -277,14 +270,38 @@ def _alarm(found: Findings) -> str:
 def _plain_mean(found: Findings) -> str:
     """What the plain mean needs, where the rule is another."""
     rule = found["rule"]
-    if (rule["method"] == "raw" if rule else not found["sequential"]) or not found[
-        "averages_scores"
-    ]:
+    already_said = rule["method"] == "raw" if rule else not found["sequential"]
+    if already_said or not found["averages_scores"]:
         return ""
     mean = f"The plain mean of the {_term(found)}{'' if found['log_odds'] else 's'}"
     if found["status"]:
         return f"{mean} has no such n ({found['status'].reason})." if rule else ""
     return f"{mean} would need {needs(found, found)}."
+
+
+def _alpha_alone(found: Findings) -> str:
+    """Without a rule for both targets: the misses that holding α costs, among the tabulated n."""
+    if found["rule"] or "floor" not in found or found["fixed_threshold"] is not None:
+        return ""
+    level = numbers.target(found["alpha"])
+    rows = [row for row in found["curve"] if numbers.is_usable(found, row["threshold"])]
+    useful = [row for row in rows if row["miss"].log_upper < math.log(0.5)]
+    if not rows:
+        sizes = ", ".join(f"{row['n']:,}" for row in found["curve"][:8])
+        return (
+            f"No threshold within the scores keeps false alarms below {level} at n = {sizes}"
+            f"{_condition(found)}."
+        )
+    if not useful:
+        return ""
+    row = min(useful, key=lambda row: row["n"])
+    fitted = _fitted(row["false_alarm"].extrapolated or row["miss"].extrapolated)
+    return (
+        f"If more misses will do, {numbers.observations(row['n'])} and a threshold of "
+        f"{numbers.threshold(found, row['threshold'], row['n'])} keep false alarms below {level} "
+        f"and misses below {numbers.percent(row['miss'].log_upper, round_up=True)}{fitted}"
+        f"{_condition(found)}. A larger --beta gives the fewest observations for that target."
+    )
 
 
 def _floor(found: Findings) -> str:
@@ -315,12 +332,12 @@ def _subjects_needed(found: Findings) -> str:
     one, many = (
         ("identity", "identities") if found["reading"][name] == "pairs" else ("subject", "subjects")
     )
-    fitted = f"at least {least:,} by a fitted tail, and " if have < least else ""
+    fitted = f"at least {least:,} {many} by a fitted tail, and " if have < least else ""
     listed = " If they are the only ones that will occur, they are groups (--group)." * (have < 10)
     return (
         f"{name.upper()} has {have:,} {one if have == 1 else many}, and counting shows nothing "
         f"below {numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets "
-        f"would take {fitted}about {float(f'{counted:.2g}'):,.0f} by counting.{listed}"
+        f"would take {fitted}about {float(f'{counted:.2g}'):,.0f} {many} by counting.{listed}"
     )
 
 
@@ -333,4 +350,5 @@ def headline(found: Findings) -> list[str]:
     if alarm:
         answer = f"For a single decision, apart from the alarm: {answer[0].lower()}{answer[1:]}"
     floor = _floor(found) if "floor" in found else ""
-    return list(filter(None, (_single_score(found), alarm, answer, _plain_mean(found), floor)))
+    parts = _single_score(found), alarm, answer, _plain_mean(found), floor, _alpha_alone(found)
+    return list(filter(None, parts))

@@ -57,3 +57,17 @@ def test_h0_alone_quotes_no_threshold_far_beyond_its_scores(data):
     assert text.startswith("These data support no useful threshold")
     assert "By counting, a score of at least 0.09963 keeps them below 0.01." in text
     assert not re.search(r"53\.4|is none", text)
+
+
+def test_without_a_rule_for_subjects_it_says_what_holding_alpha_costs():
+    """No 400 documents can show misses of 1e-9, but they can set a threshold for 1e-3."""
+    rng = np.random.default_rng(0)
+    a = ldp.analyze(*(list(rng.normal(mean, 1, (400, 100))) for mean in (0, 0.7)))
+    text = " ".join(paragraphs(a, 1e-3, 1e-9, n=[1, 100]))
+    at, miss = re.search(
+        r"100 observations and a threshold of (\S+) .*? below (\S+)%", text
+    ).groups()
+    assert stats.norm.sf(float(at), 0, 0.1) < 2e-3
+    assert stats.norm.cdf(float(at), 0.7, 0.1) < 2 * float(miss) / 100
+    assert "subjects by counting" in text
+    assert "No threshold within the scores" in " ".join(paragraphs(a, 1e-9, 1e-9, n=[1]))
