@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ldpjax.analysis import findings, tables
 from ldpjax.analysis.deployment import deployment
 from ldpjax.analysis.designer import Designer
+from ldpjax.report.numbers import Findings
 from ldpjax.report.text import as_text
 from ldpjax.results import CONFIDENCE, strict
 
@@ -72,13 +73,13 @@ class Analysis(Designer):
         threshold: float | None,
         sequential: bool = False,
         run_length: float | None = None,
-    ) -> findings.Findings:
+    ) -> Findings:
         """The findings, before they are made plain for JSON."""
         found = findings.findings(self, alpha, beta, n, threshold)
         found |= deployment(self, found["alpha"], found["beta"], bool(sequential), run_length)
         return found | self._particulars(found, n)
 
-    def _particulars(self, found: findings.Findings, n: ArrayLike | None) -> findings.Findings:
+    def _particulars(self, found: Findings, n: ArrayLike | None) -> Findings:
         """The findings that only this kind of analysis has."""
         return {}
 

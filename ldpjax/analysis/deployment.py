@@ -6,10 +6,10 @@ import math
 
 from ldpjax.analysis import findings
 from ldpjax.analysis.designer import Designer
-from ldpjax.analysis.findings import Findings
 from ldpjax.analysis.floor import best_limit
 from ldpjax.analysis.search import RequiredN
 from ldpjax.analysis.trials import MEDIAN, Trial, Trials
+from ldpjax.report.numbers import Findings
 from ldpjax.results import Status
 from ldpjax.rules.storage import described
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from ldpjax.analysis.readings import ERRING_TOGETHER
 from ldpjax.analysis.search import RequiredN, central_threshold
 from ldpjax.analysis.trials import Trial, Trials
 from ldpjax.results import CONFIDENCE, Status
@@ -86,8 +87,7 @@ def fixed(trials: Trials, alpha: float, beta: float, most: int | None = None) ->
         n, at, why = _required(trial, alpha, beta)
         if why:
             status = why if trial.method != "learned" else status
-            # A map removes the tail of one score. It does nothing about rows that err together.
-            if trial is trials.raw and {"unknown", "subjects", "pairs"} & set(trials.readings):
+            if trial is trials.raw and ERRING_TOGETHER & set(trials.readings):
                 break
         elif most is None or n <= most:
             best, most = (trial, int(n), at), int(n) - 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -11,10 +10,8 @@ from ldpjax import checks
 from ldpjax.analysis import tables
 from ldpjax.analysis.search import RequiredN
 from ldpjax.analysis.two_class import TwoClass
+from ldpjax.report.numbers import Findings
 from ldpjax.results import CONFIDENCE, Status
-
-Findings = dict[str, Any]
-"""The keys of the JSON output, with Estimates, Statuses and NaN still as they are."""
 
 _SHORT = (Status.TOO_FEW_SAMPLES, Status.BEYOND_DATA)
 

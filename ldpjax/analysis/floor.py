@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ldpjax import checks
-from ldpjax.analysis.findings import Findings
 from ldpjax.analysis.two_class import TwoClass
 from ldpjax.inference.pareto import REACH
+from ldpjax.report.numbers import Findings
 from ldpjax.results import CONFIDENCE, LOG_10
 
 SIZES = (1, 3, 10, 30, 100, 300, 1000, 10_000)

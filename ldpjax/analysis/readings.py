@@ -24,10 +24,15 @@ from ldpjax.sources.unknown import Unknown
 
 DEPENDENCES = ("auto", "independent", "series", "unknown")
 
+BY_SUBJECT = frozenset({"subjects", "pairs"})
+ERRING_TOGETHER = BY_SUBJECT | {"unknown"}
+"""Readings under which all n observations may share one effect, which no clip or map removes."""
+
 Prepare = Callable[[Floats], Floats] | None
 """A monotone map from the user's scores to those that are averaged; None for none."""
 
 _SURELY_SORTED = 8
+"""Rows past each subject's second that must be in order before it is taken as no accident."""
 
 _FITTED_SHARE = 1 / 3
 """The share of the rows that fit a score map. A map that is a little off costs only the square of

@@ -17,13 +17,14 @@ from ldpjax.analysis import findings, floor
 from ldpjax.analysis.core import Analysis
 from ldpjax.analysis.deployment import reached
 from ldpjax.analysis.inputs import rows_of
-from ldpjax.analysis.readings import DEPENDENCES, Reading, Rows
+from ldpjax.analysis.readings import BY_SUBJECT, DEPENDENCES, ERRING_TOGETHER, Reading, Rows
 from ldpjax.analysis.trials import MEDIAN, Trials
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.exact.points import Points
 from ldpjax.inference.summary import Summary
 from ldpjax.inference.tail import may_step_up
 from ldpjax.inference.verdicts import SATURATED
+from ldpjax.report.numbers import Findings
 from ldpjax.results import Status
 from ldpjax.rules.learning import clip_between
 from ldpjax.rules.score_map import PROBABILITY_ROUNDING, ScoreMap
@@ -86,14 +87,17 @@ def check_direction(mean0: float, mean1: float, lower_is_h1: bool) -> None:
         way, fix = ("higher", "leave out") if lower_is_h1 else ("lower", "pass")
         raise ValueError(
             f"the scores look reversed: H1's mean ({mean1:.6g}) is {way} than H0's ({mean0:.6g}). "
-            "If "
-            f"{way} scores mean H1, {fix} lower_is_h1=True (--lower-is-h1); otherwise check the "
+            f"If {way} scores mean H1, {fix} lower_is_h1=True (--lower-is-h1); otherwise check the "
             "order of the classes, and look for outliers"
         )
 
 
 def _shown_range(classes: Sequence[Rows], settings: _Settings) -> Range:
-    """The ends of a small scale that only the class which does not err there reaches."""
+    """The range of scores that take few values, such as ratings, where a class needs it.
+
+    An end counts if it is tied often, and only the other class reaches it. The class that errs
+    toward that end then needs no fitted tail beyond it.
+    """
     if len(classes) < 2 or np.unique(classes[0].summary.rows[:100]).size > _SMALL_SCALE:
         return UNBOUNDED
     parts = [rows.summary.points for rows in classes]
@@ -172,7 +176,7 @@ class ScoreAnalysis(Analysis):
 
     @property
     def _by_subject(self) -> bool:
-        return self._reads("subjects", "pairs")
+        return self._reads(*BY_SUBJECT)
 
     @property
     def is_dependent(self) -> bool:
@@ -196,20 +200,15 @@ class ScoreAnalysis(Analysis):
         return Trials(self, self._settings.prepared.clipped((low, high)), classes, names)
 
     def default_sizes(self, required: float) -> list[int]:
-        if not math.isnan(required) or (
-            self.has_h1
-            and self._reads("independent", "series")
-            and not self._reads("unknown", "subjects", "pairs")
-        ):
+        if not math.isnan(required) or (self.has_h1 and not self._reads(*ERRING_TOGETHER)):
             return super().default_sizes(required)
         return [1, 2] if self._reads("unknown") else list(floor.SIZES)
 
-    def _answer(self, alpha: float, beta: float) -> findings.Findings:
+    def _answer(self, alpha: float, beta: float) -> Findings:
         """The required n, and what it is under a clip or by the certified bound."""
         required = self.required_n(alpha, beta)
         found = findings.answer(self, required, alpha, beta)
-        # A clip removes the tail of one score. It does nothing about rows that err together.
-        hopeless = required.status and self._reads("unknown", "subjects", "pairs")
+        hopeless = required.status and self._reads(*ERRING_TOGETHER)
         if self.clip is None and not hopeless and (clip := self.suggested_clip()):
             clipped = self.clipped(clip)
             other = clipped.required_n(alpha, beta)
@@ -225,7 +224,7 @@ class ScoreAnalysis(Analysis):
             found["certified"] = findings.answer(self, certified, alpha, beta)
         return found
 
-    def _particulars(self, found: findings.Findings, n: ArrayLike | None) -> findings.Findings:
+    def _particulars(self, found: Findings, n: ArrayLike | None) -> Findings:
         alpha, beta, threshold = found["alpha"], found["beta"], found["fixed_threshold"]
         each = {f"h{k}": reading for k, reading in enumerate(self.readings)}
         found = found | {

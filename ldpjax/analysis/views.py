@@ -13,16 +13,15 @@ from numpy.typing import ArrayLike
 
 from ldpjax import checks, plots
 from ldpjax.analysis import tables
-from ldpjax.analysis.backtest import backtest
-from ldpjax.analysis.comparison import compare
-from ldpjax.analysis.findings import Findings
+from ldpjax.analysis.backtest import backtest, backtest_table
+from ldpjax.analysis.comparison import miss_ratios
 from ldpjax.analysis.tables import dataset
 from ldpjax.analysis.two_class import TwoClass
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.precision import host_float64
 from ldpjax.report.html import write_report
-from ldpjax.report.numbers import is_usable, log_negligible
+from ldpjax.report.numbers import Findings, is_usable, log_negligible
 from ldpjax.results import CONFIDENCE, Status
 from ldpjax.rules.storage import ALARMS
 
@@ -250,12 +249,12 @@ def report(
     deployed = found.get("alarm") or found["rule"]
     if deployed and deployed["score_map"]["knots"]:
         drawn = {"score_map": _score_map(deployed)} | drawn
-    if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:
-        drawn["backtest"] = checked
+    if checked := backtest(a, [] if math.isnan(required) else [required]):
+        drawn["backtest"] = backtest_table(checked)
     comparison = None
     if others:
         analyses = others if a in others.values() else {"this detector": a, **others}
-        comparison = compare(
+        comparison = miss_ratios(
             analyses, max(sizes) if math.isnan(required) else required, found["alpha"]
         )
-    write_report(path, found, drawn, comparison, inputs or {})
+    write_report(path, found, drawn, checked, comparison, inputs or {})

@@ -6,7 +6,6 @@ import base64
 import datetime
 import importlib.metadata
 import io
-import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -15,11 +14,9 @@ import jinja2
 
 from ldpjax import plots
 from ldpjax.atomic import replacing
-from ldpjax.report import wording
+from ldpjax.report import tables, wording
 from ldpjax.report.headline import headline
 from ldpjax.report.numbers import Findings
-from ldpjax.report.tables import Table, classes, tables
-from ldpjax.results import Estimate, Status, format_probability
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -58,56 +55,6 @@ def _figure(kind: str, table: xr.Dataset) -> dict[str, str]:
     return {"caption": _CAPTIONS[kind], "svg": base64.b64encode(svg.getvalue()).decode()}
 
 
-def _brief(row: xr.Dataset, prefix: str) -> str:
-    plugin, lower, upper = (row[f"{prefix}_log_{part}"] for part in ("plugin", "lower", "upper"))
-    return Estimate.of(plugin, lower, upper, Status[row[f"{prefix}_status"].item()], "").brief()
-
-
-def _backtest(table: xr.Dataset) -> Table:
-    rows = [
-        [
-            row.error.item(),
-            f"{row.n.item():,}",
-            f"{row.threshold.item():.5g}",
-            _brief(row, "predicted"),
-            _brief(row, "counted"),
-            f"{row.events.item():,} of {row.trials.item():,}",
-            "yes" if row.agrees else "no",
-        ]
-        for row in (table.isel(check=i) for i in range(table.sizes["check"]))
-    ]
-    title = f"The two intervals overlap in {int(table.agrees.sum())} of {len(rows)} checks"
-    title += f", which reach n = {table.n.max().item():,}"
-    return Table(
-        title, ["error", "n", "threshold", "predicted", "counted", "events", "overlap"], rows
-    )
-
-
-def _comparison(table: xr.Dataset) -> Table:
-    def ratio(log: float) -> str:
-        if not math.isfinite(log):
-            return "0" if log < 0 else "∞"
-        return (
-            f"{math.exp(log):.3g}"
-            if abs(log) < 6
-            else format_probability(log)
-            if log < 0
-            else f"1/{format_probability(-log)}"
-        )
-
-    rows = []
-    for i, name in enumerate(table.detector.values):
-        row = table.isel(detector=i)
-        status = Status[row.status.item()]
-        limits = f"[{ratio(float(row.log_ratio_lower))}, {ratio(float(row.log_ratio_upper))}]"
-        value = (
-            f"{limits} ({status.reason})" if status else f"{ratio(float(row.log_ratio))} {limits}"
-        )
-        rows.append([str(name), _brief(row, "miss"), value if i else "1"])
-    title = f"Misses at n = {table.attrs['n']:,} and α = {table.attrs['alpha']:g}"
-    return Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
-
-
 def _record(found: Findings, inputs: Mapping[str, str]) -> dict[str, str]:
     """What a reader needs to make the page again."""
     options = [f"{name} = {found[name]}" for name in _OPTIONS if found.get(name) is not None]
@@ -123,7 +70,8 @@ def write_report(
     path: str | os.PathLike[str],
     found: Findings,
     drawn: Mapping[str, xr.Dataset],
-    comparison: xr.Dataset | None,
+    backtest: Sequence[Findings],
+    comparison: Findings | None,
     inputs: Mapping[str, str],
 ) -> None:
     """Write the page atomically.
@@ -134,14 +82,14 @@ def write_report(
         headline=headline(found),
         steps=wording.next_steps(found),
         assumptions=found["assumptions"],
-        tables=tables(found),
+        tables=tables.tables(found),
         remarks=wording.remarks(found),
         readings=wording.other_readings(found),
         readings_title=wording.READINGS_TITLE,
         figures={kind: _figure(kind, table) for kind, table in drawn.items()},
-        backtest=_backtest(drawn["backtest"]) if "backtest" in drawn else None,
-        comparison=None if comparison is None else _comparison(comparison),
-        comparison_note=None if comparison is None else comparison.attrs["note"],
+        backtest=tables.backtest(backtest) if backtest else None,
+        comparison=comparison and tables.comparison(comparison),
+        comparison_note=comparison and comparison["note"],
         record=_record(found, inputs),
     )
     with replacing(path) as temporary:
@@ -150,4 +98,4 @@ def write_report(
 
 def card(found: Findings, notes: Sequence[str]) -> str:
     """A short description for a notebook cell."""
-    return _template("card.html").render(scores=classes(found), notes=notes)
+    return _template("card.html").render(scores=tables.classes(found), notes=notes)

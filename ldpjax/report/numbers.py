@@ -10,14 +10,15 @@ from ldpjax.exact.search import just_past
 from ldpjax.results import Estimate, format_probability
 
 Findings = dict[str, Any]
+"""The keys of the JSON output, with Estimates, Statuses and NaN still as they are."""
 
 
 def target(p: float) -> str:
     return f"{p:g}".replace("e-0", "e-")
 
 
-def _atom_behind(value: float, sign: int) -> float | None:
-    """The short number that a threshold is just past, where the search ended at a tie."""
+def _tied_value(value: float, sign: int) -> float | None:
+    """The round number that a threshold lies just past, if scores are tied there; or None."""
     atom = float(f"{value:.12g}") if abs(value) > 4 * just_past(0.0) else 0.0
     return atom if 0.5 <= sign * (value - atom) / just_past(atom) <= 4 else None
 
@@ -33,14 +34,14 @@ def passing(found: Findings, value: float, n: int) -> str:
 def threshold(found: Findings, value: float, n: int) -> str:
     """To a thousandth of T's spread, and rounded toward fewer false alarms.
 
-    Far from a class, its distance counts in place of its spread. Scores that crowd against ±1
-    spread no further than they lie from it.
+    Far from a class's mean, a tenth of the distance stands for the spread. Near ±1, where
+    probabilities and cosines accumulate, the spread is at most ten times the distance to it.
     """
     if math.isnan(value):
         return "none"
     if value == found["fixed_threshold"]:
         return f"{value:.15g}"
-    if (atom := _atom_behind(value, -1 if found["lower_is_h1"] else 1)) is not None:
+    if (atom := _tied_value(value, -1 if found["lower_is_h1"] else 1)) is not None:
         return f"just {'below' if found['lower_is_h1'] else 'above'} {atom:.12g}"
     spreads = [
         max(own["std"] / math.sqrt(n), abs(value - own["mean"]) / 10) if own["std"] else math.inf
@@ -100,10 +101,19 @@ def probability(found: Findings, estimate: Estimate) -> str:
 
 
 def rough(count: float) -> str:
-    """A mean number of observations, to three digits."""
+    """A count or a mean count, to three digits."""
     if count >= 1e7:
         return f"{count:.3g}".replace("e+0", "e").replace("e+", "e")
     return f"{float(f'{count:.3g}'):,.12g}"
+
+
+def ratio(log: float) -> str:
+    """A ratio of probabilities from its log, however large or small."""
+    if not math.isfinite(log):
+        return "0" if log < 0 else "∞"
+    if abs(log) < 6:
+        return f"{math.exp(log):.3g}"
+    return format_probability(log) if log < 0 else f"1/{format_probability(-log)}"
 
 
 def percent(log_p: float, *, round_up: bool = False, digits: int = 3) -> str:

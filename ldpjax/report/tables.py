@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ldpjax.report import numbers
@@ -124,6 +125,39 @@ def _rule(found: Findings) -> Table:
         )
     header = ["class", _interval(found, "error"), "observations", "rows that judged it"]
     return Table("The rule", header[: 3 + found["averages_scores"]], rows)
+
+
+def backtest(checks: Sequence[Findings]) -> Table:
+    rows = [
+        [
+            row["error"],
+            f"{row['n']:,}",
+            f"{row['threshold']:.5g}",
+            row["predicted"].brief(),
+            row["counted"].brief(),
+            f"{row['events']:,} of {row['trials']:,}",
+            "yes" if row["agrees"] else "no",
+        ]
+        for row in checks
+    ]
+    title = (
+        f"The two intervals overlap in {sum(row['agrees'] for row in checks)} of {len(rows)} "
+        f"checks, which reach n = {max(row['n'] for row in checks):,}"
+    )
+    header = ["error", "n", "threshold", "predicted", "counted", "events", "overlap"]
+    return Table(title, header, rows)
+
+
+def comparison(found: Findings) -> Table:
+    rows = []
+    for i, (name, status) in enumerate(zip(found["detector"], found["status"], strict=True)):
+        best, low, high = (
+            numbers.ratio(found[f"log_ratio{end}"][i]) for end in ("", "_lower", "_upper")
+        )
+        value = f"[{low}, {high}] ({status.reason})" if status else f"{best} [{low}, {high}]"
+        rows.append([name, found["miss"][i].brief(), value if i else "1"])
+    title = f"Misses at n = {found['n']:,} and α = {numbers.target(found['alpha'])}"
+    return Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
 
 
 def tables(found: Findings) -> list[Table]:

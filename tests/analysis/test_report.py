@@ -34,9 +34,9 @@ def test_each_panel_takes_the_callers_axes(a, kind):
 
 
 def test_the_back_test_agrees_on_sound_scores(a):
-    table = backtest(a)
-    assert table.sizes["check"] >= 20
-    assert table.agrees.mean() >= 0.9
+    checks = backtest(a)
+    assert len(checks) >= 20
+    assert np.mean([row["agrees"] for row in checks]) >= 0.9
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(a, tmp_path):
