@@ -17,11 +17,12 @@ def apply(
     drop_missing: DropMissing = False,
     all_rows: AllRows = False,
     follow: Annotated[
-        bool, typer.Option("--follow", help="Read one number a line, and answer as they arrive.")
+        bool, typer.Option("--follow", help="Answer as lines arrive, in bounded memory.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
 ) -> None:
     """Run a saved rule or alarm on new scores."""
+    from ldpjax.io import follow as live
     from ldpjax.io import streams
     from ldpjax.report import applied
     from ldpjax.results import strict
@@ -30,9 +31,11 @@ def apply(
 
     run = Application(storage.load(rule))
     if follow:
-        if score or subject or drop_missing or all_rows:
-            raise ValueError("--follow reads one number a line, so it takes no option but --json")
-        for outcome in run.along(streams.follow(file)):
+        if subject or drop_missing or all_rows:
+            raise ValueError(
+                "--follow reads one stream, and takes no option but --score and --json"
+            )
+        for outcome in run.along(live.follow(file, score)):
             typer.echo(json.dumps(outcome) if as_json else applied.line(outcome))
         typer.echo(applied.range_note(run.findings()), err=True)
         return

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -66,22 +63,3 @@ def _by_subject(plan: Plan, drop_missing: bool, notes: list[str]) -> list[Stream
         Stream(",".join(names[code] for code in ids[rows[0]].tolist()), iter([sample.scores[rows]]))
         for rows in sorted(parts, key=lambda rows: rows[0])
     ]
-
-
-def follow(path: str) -> Iterator[Floats]:
-    """One number a line, each as soon as it arrives. ``-`` is standard input."""
-    name = "standard input" if path == "-" else path
-    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as lines:
-        for number, line in enumerate(lines, 1):
-            if not (text := line.decode("utf-8-sig", "backslashreplace").strip()):
-                continue
-            try:
-                score = float(text)
-            except ValueError:
-                score = math.nan
-            if not math.isfinite(score):
-                raise ValueError(
-                    f"{name}, line {number}: --follow takes one finite number a line; got "
-                    f"{text[:40]!r}"
-                )
-            yield np.array([score])

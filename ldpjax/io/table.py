@@ -145,7 +145,10 @@ class Table:
     def contents(self) -> str:
         """The columns, for a message."""
         if not any(column.name for column in self.columns):
-            return f"it has {len(self.columns)} column(s) and no header"
+            firsts = (repr(cell[:20]) for column in self.columns for cell in column.sample[:1])
+            return (
+                f"it has {len(self.columns)} column(s) and no header, and starts {listing(firsts)}"
+            )
         runs = [list(run) for _, run in itertools.groupby(self.columns, lambda c: c.name)]
         return "it has " + listing(
             f"{run[0].position}{f' to {run[-1].position}' * (len(run) > 1)} {run[0].name!r}"

@@ -1,6 +1,8 @@
 import io
 import json
 import sys
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy import stats
 
 from ldpjax import cli
 
+ALARM = Path(__file__).parents[1] / "rules/fixtures/window_alarm-version-1.json"
 Z = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
 
 
@@ -61,6 +64,22 @@ def test_an_alarm_is_saved_and_follows_a_pipe(run):
     ):
         code, _, error = run(command, text)
         assert code == 2 and message in error
+
+
+def test_a_column_of_a_long_log_is_followed_in_bounded_memory(run, tmp_path):
+    """The alarm sounds when 40 scores have a mean below −0.98: here, at the 20th score of −2."""
+    (tmp_path / "alarm.json").write_text(ALARM.read_text())
+    rows = ['"Jan 1, ' + "x" * 200 + '",0\r\n'] * 20_000 + ["Jan 2,-2\r\n"] * 25
+    (tmp_path / "log.csv").write_text("".join(["time,Temp\r\n", *rows]), "utf-8-sig", newline="")
+    assert run("apply alarm.json log.csv --follow --score 2")[1] == "alarm at score 20020\n"
+    tracemalloc.start()
+    out = run("apply alarm.json log.csv --follow --score temp --json")[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert json.loads(out) == {"index": 20_019} and peak < (tmp_path / "log.csv").stat().st_size / 4
+    code, out, error = run("apply alarm.json - --follow --score 2", "1,-2\n" * 40 + "1,-2,5\n")
+    assert code == 2 and out == "alarm at score 40\n" and "line 41" in error
+    assert "'time', 'temp'" in run("apply alarm.json log.csv --follow --score heat")[2]
 
 
 def test_without_a_rule_no_file_is_written(run, tmp_path):
