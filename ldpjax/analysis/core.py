@@ -77,9 +77,9 @@ class Analysis(Designer):
         """The findings, before they are made plain for JSON."""
         found = findings.findings(self, alpha, beta, n, threshold)
         found |= deployment(self, found["alpha"], found["beta"], bool(sequential), run_length)
-        return found | self._particulars(found, n)
+        return found | self._own_findings(found, n)
 
-    def _particulars(self, found: Findings, n: ArrayLike | None) -> Findings:
+    def _own_findings(self, found: Findings, n: ArrayLike | None) -> Findings:
         """The findings that only this kind of analysis has."""
         return {}
 

@@ -24,7 +24,7 @@ class Designer(TwoClass):
 
     @functools.cached_property
     def _trials(self) -> Trials | Status:
-        """For a model, bounded maps are judged on a large sample of its scores."""
+        """The candidate score maps. For a model, they are judged on a sample of its scores."""
         drawn = [source.single_scores() for source in (self.h0, self.h1)]
         if Status.NOT_A_MEAN in drawn:
             return Status.NOT_A_MEAN

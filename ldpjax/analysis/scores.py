@@ -224,7 +224,7 @@ class ScoreAnalysis(Analysis):
             found["certified"] = findings.answer(self, certified, alpha, beta)
         return found
 
-    def _particulars(self, found: Findings, n: ArrayLike | None) -> Findings:
+    def _own_findings(self, found: Findings, n: ArrayLike | None) -> Findings:
         alpha, beta, threshold = found["alpha"], found["beta"], found["fixed_threshold"]
         each = {f"h{k}": reading for k, reading in enumerate(self.readings)}
         found = found | {

@@ -21,9 +21,9 @@ from ldpjax.sources.base import Source
 LogTail = Callable[[Source, int, float, int], float]
 """Which figure of a tail a search works on, given a source, n, a threshold and a sign."""
 
-_PATIENCE = 3
+_FAILURES_TO_STOP = 3
 _LONGEST_SCAN = 256
-_SAWTOOTH_ENDS = 100_000
+_LARGEST_SCANNED = 100_000
 
 
 class RequiredN(NamedTuple):
@@ -50,7 +50,7 @@ def find_threshold(source: Source, n: int, log_alpha: float, log_tail: LogTail) 
     tail = functools.cache(lambda threshold: log_tail(source, n, threshold, 1))
     start, (mean, std) = source.guess(n, log_alpha, 1), _scale(source, n)
     start = start if math.isfinite(start) else mean
-    # Scores put a floor under every limit. Asking for it spares a search that cannot end.
+    # A sample's upper limit never falls below its value at infinity. If α is lower, none holds.
     if (
         not source.sampled
         and normal_margin(tail(start), log_alpha) < -1
@@ -152,15 +152,15 @@ def find_required_n(
     if math.isnan(best):
         return best
 
-    # Atoms make the margin saw up and down with n, so a smaller n may hold after one that fails.
-    # On a lattice, look on until even two steps of leeway would not help.
+    # With discrete scores the margin is not monotone in n, so a smaller n may hold after one that
+    # fails. Scan downward until moving the threshold by two lattice steps would not help either.
     best, failures = nearest(int(best)), 0
-    for n in range(best - 1, max(best - _LONGEST_SCAN, 0), -1) if best < _SAWTOOTH_ENDS else ():
+    for n in range(best - 1, max(best - _LONGEST_SCAN, 0), -1) if best < _LARGEST_SCANNED else ():
         if nearest(n) != n:
             break
         best, failures = (n, 0) if margin(n) >= 0 else (best, failures + 1)
         leeway = 2 * max(h0.lattice(n).span, h1.lattice(n).span)
-        patience = _PATIENCE if leeway or not h0.sampled else 1
+        patience = _FAILURES_TO_STOP if leeway or not h0.sampled else 1
         if failures >= patience and not (leeway and margin(n, leeway) >= 0):
             break
     return best

@@ -86,8 +86,10 @@ class TwoClass(OneClass):
             return list(self.sizes)
         required = math.nan if required > self.practical_n else required
         last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
-        ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
-        sizes = ladder[-4 if self.h0.sampled else -7 :]
+        rounded = [
+            n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last
+        ]
+        sizes = rounded[-4 if self.h0.sampled else -7 :]
         sizes += [] if math.isnan(required) else [int(required)]
         return sorted(set(map(self.nearest, sizes)))
 
@@ -113,8 +115,11 @@ class TwoClass(OneClass):
         if not miss.ok or not math.isfinite(miss.log_p):
             found = miss.log_plugin, -math.inf, bound.log_upper, miss.status, miss.method
             return best, Estimate.of(*found, bound.extrapolated)
-        bold = self.miss(n, 2 * best - safe)
-        lower = miss.log_p - math.hypot(miss.log_p - miss.log_lower, miss.log_p - bold.log_plugin)
+        # The threshold's own interval runs from ``safe`` to its mirror image about ``best``.
+        mirrored = self.miss(n, 2 * best - safe)
+        lower = miss.log_p - math.hypot(
+            miss.log_p - miss.log_lower, miss.log_p - mirrored.log_plugin
+        )
         upper = miss.log_p + math.hypot(miss.log_upper - miss.log_p, bound.log_plugin - miss.log_p)
         return best, Estimate.of(miss.log_p, lower, upper, Status.OK, miss.method)
 

@@ -18,9 +18,9 @@ _FEW = 10
 
 
 class _Hint(NamedTuple):
-    """The first three fields rank it."""
+    """A column that may hold subjects. It ranks by its header, then its runs, then its ids."""
 
-    telling: bool
+    named_so: bool
     in_runs: bool
     distinct: int
     spec: str
@@ -37,23 +37,23 @@ def subject_hints(tables: Sequence[Table], used: Collection[Column]) -> list[str
                 continue
             values, codes = encode(next(column.cells(CHUNK)))
             name, share = fold(column.name), len(codes) / column.rows
-            telling = bool(SUBJECT_HEADER.search(name))
+            named_so = bool(SUBJECT_HEADER.search(name))
             in_runs = bool(np.count_nonzero(np.diff(codes)) < 2 * len(values))
             # The rest of a long file holds more ids if they come in runs, and else more repeats.
             many = len(values) >= _FEW * (share if in_runs else 1)
             repeats = len(codes) - len(values) >= max(1, share * len(codes) / 2)
             counter = ROW_HEADER.fullmatch(name) and name != "id"
-            if len(values) > 1 and repeats and (telling or (many and not counter)):
+            if len(values) > 1 and repeats and (named_so or (many and not counter)):
                 plain = table.named(column.name) == [column] and not re.search(r",|^\d*$", name)
                 spec = prefix + (column.name if plain else str(column.position))
                 members = set(strings(values[:1000]))
-                found.append(_Hint(telling, in_runs, len(values), spec, column, members))
+                found.append(_Hint(named_so, in_runs, len(values), spec, column, members))
     found.sort(key=lambda hint: hint[:3], reverse=True)
     specs = [hint.spec for hint in found]
     if len(found) > 1:
         # Two like columns that draw on the same ids are the two sides of a comparison.
         a, b = sorted(found[:2], key=lambda hint: hint.column.position)
-        alike = a.column.file == b.column.file and a.telling == b.telling
+        alike = a.column.file == b.column.file and a.named_so == b.named_so
         if alike and 2 * len(a.members & b.members) > max(len(a.members), len(b.members)):
             specs.insert(0, f"{a.spec},{b.spec}")
     return [f"--subject {shlex.quote(spec)}" for spec in specs]

@@ -41,12 +41,12 @@ class Link(NamedTuple):
     distinct: tuple[int, int]
 
     @property
-    def namesakes(self) -> bool:
+    def same_header(self) -> bool:
         return bool(self.ours.name) and fold(self.ours.name) == fold(self.theirs.name)
 
     @property
-    def counters(self) -> int:
-        return _counts(self.ours) + _counts(self.theirs)
+    def row_numberings(self) -> int:
+        return _numbers_rows(self.ours) + _numbers_rows(self.theirs)
 
     @property
     def agrees(self) -> bool:
@@ -133,7 +133,12 @@ def _refuse_ambiguous(links: list[Link], rivals: list[Link]) -> None:
     """Stop where another pairing of the rows fits the files as well."""
     for link in links:
         for index, other in (link.ours, link.theirs), (link.theirs, link.ours):
-            if index.is_index and _counts(index) and not other.is_index and not _counts(other):
+            if (
+                index.is_index
+                and _numbers_rows(index)
+                and not other.is_index
+                and not _numbers_rows(other)
+            ):
                 raise ValueError(f"{index} may hold ids, or only number the rows; {_OPTIONS}")
     if len(links) == 1 and not (link := links[0]).agrees:
         for rival in filter(link.competes, rivals):
@@ -145,8 +150,8 @@ def _refuse_ambiguous(links: list[Link], rivals: list[Link]) -> None:
 
 def _refuse_unlinked(sides: list[list[Ids]], links: list[Link]) -> None:
     """Rows are not paired in order if each file tells them apart by ids that the other lacks."""
-    linked = [link for link in links if link.counters < 2]
-    numbering = [c for link in links if link.counters == 2 for c in (link.ours, link.theirs)]
+    linked = [link for link in links if link.row_numberings < 2]
+    numbering = [c for link in links if link.row_numberings == 2 for c in (link.ours, link.theirs)]
     sides = [
         [x for x in side if not (x.column.fractional or x.column.is_index or x.column in numbering)]
         for side in sides
@@ -166,14 +171,14 @@ def _identify(parts: Sequence[Codes]) -> bool:
     return bool(parts) and 9 < len(parts[0]) < 1.1 * (_combine(parts).max() + 1)
 
 
-def _counts(column: Column) -> bool:
+def _numbers_rows(column: Column) -> bool:
     """Whether it only numbers the rows."""
     start = column.integers[0] if column.integers else 0
     return start in (0, 1) and column.integers == list(range(start, start + len(column.sample)))
 
 
 def _long_and_in_step(ours: Sequence[Column], theirs: Sequence[Column]) -> bool:
-    """Spares long files the search, if each of their ids stands in the same row of the key."""
+    """Whether the files are long and their ids agree row by row, which spares the search."""
 
     def equal(a: Column, b: Column) -> bool:
         if a.rows != b.rows or a.sample != b.sample:
@@ -184,7 +189,7 @@ def _long_and_in_step(ours: Sequence[Column], theirs: Sequence[Column]) -> bool:
             for x, y in pairs
         )
 
-    if ours[0].rows <= CHUNK or (any(map(_counts, ours)) and len(theirs) > len(ours)):
+    if ours[0].rows <= CHUNK or (any(map(_numbers_rows, ours)) and len(theirs) > len(ours)):
         return False
     return all(any(equal(a, b) for b in theirs) for a in ours)
 
@@ -232,8 +237,8 @@ def _spellings(ours: Ids, theirs: Ids) -> Iterator[Sequence[pa.Array]]:
 
 
 def _plausible(link: Link) -> bool:
-    """A few numbers are often shared by chance."""
-    if link.namesakes and not link.ours.fractional:
+    """Whether a link is more than chance, by which columns of numbers often share a few."""
+    if link.same_header and not link.ours.fractional:
         return link.shared > 0
     numbers = link.ours.numeric and link.theirs.numeric
     return link.shared > max(1, (link.distinct[0] if numbers else min(link.distinct)) / 2)
@@ -243,22 +248,24 @@ def _rank(link: Link) -> tuple[Any, ...]:
     """Headers count most, then the overlap. Row numbers match any ids of their range."""
     overlap = link.shared / (sum(link.distinct) - link.shared)
     indices = link.ours.is_index + link.theirs.is_index
-    alike = link.namesakes or indices == 2
-    return alike, round(overlap, 1), -indices, -link.counters, overlap, link.agrees
+    alike = link.same_header or indices == 2
+    return alike, round(overlap, 1), -indices, -link.row_numberings, overlap, link.agrees
 
 
 def _needed(links: list[Link]) -> list[Link]:
-    """Numbers may match by chance, so they serve only until the key's rows are told apart."""
+    """The links to join on. Numbers may match by chance, so they are added only while the key's
+    rows are not yet told apart.
+    """
     kept: list[Link] = []
     for link in sorted(
-        links, key=lambda x: (x.counters == 2, x.shared == 2, x.ours.numeric, -x.shared)
+        links, key=lambda x: (x.row_numberings == 2, x.shared == 2, x.ours.numeric, -x.shared)
     ):
         # The share of the key's rows that the links so far tell apart.
         told = (_combine([x.codes[1] for x in kept]).max() + 1) / link.theirs.rows if kept else 0
-        sure = (link.namesakes and not link.ours.fractional) or not link.ours.numeric
-        if link.counters == 2:
+        sure = (link.same_header and not link.ours.fractional) or not link.ours.numeric
+        if link.row_numberings == 2:
             needed = told <= 0.5
-        elif link.shared == 2 and not link.namesakes:  # A decision, unless it completes an id.
+        elif link.shared == 2 and not link.same_header:  # Two values may be a yes or no.
             needed = 0.4 < told < 1
         else:
             needed = sure or told < 1

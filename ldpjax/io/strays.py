@@ -26,7 +26,7 @@ _TRAITS = _NO_DIGIT, _SPACED, _ = r"^\D*$", r"\S[ :=]+\S", r"^\d{1,9}$"
 
 
 def refuse_strays(score: Column, captions: Sequence[Column], optional: bool) -> None:
-    """Stop at a row that stands out by its score, or by its text in the ``captions``.
+    """Stop at a row that stands out by its score, or by its text in the ``captions`` columns.
 
     The first caption is where a remark would be. It may be empty if it is ``optional``.
     """
@@ -94,7 +94,7 @@ def _out_of_series(cells: pa.ChunkedArray, head: list[str]) -> dict[int, str]:
 def _statistics(column: Column, bare: bool) -> Strays:
     """Numbers at either end of a text file that count, sum or average the other scores.
 
-    Only a sum is looked for unless the rows are ``bare``, without an id to vouch for them.
+    Only a sum is looked for unless the rows are ``bare``: no id marks them as observations.
     """
     if not column.delimiter or column.rows < 20:
         return

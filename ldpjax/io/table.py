@@ -145,7 +145,7 @@ class Table:
     def contents(self) -> str:
         """The columns, for a message."""
         if not any(column.name for column in self.columns):
-            firsts = (repr(cell[:20]) for column in self.columns for cell in column.sample[:1])
+            firsts = (repr(cell[:20]) for c in self.columns[:20] for cell in c.sample[:1])
             return (
                 f"it has {len(self.columns)} column(s) and no header, and starts {listing(firsts)}"
             )

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ldpjax.plots.style import COLOURS, axes, say_empty
+from ldpjax.plots.style import COLOURS, axes, band, curve_band, say_empty
 
 
 def histograms(table: xr.Dataset, ax: Axes | None = None) -> Axes:
@@ -64,14 +64,7 @@ def rates(table: xr.Dataset, ax: Axes | None = None) -> Axes:
     curves = (("false_alarm_exponent", "$I_0$, false alarm"), ("miss_exponent", "$I_1$, miss"))
     for colour, (name, label) in zip(COLOURS, curves, strict=False):
         ax.plot(table.threshold, table[name], color=colour, label=label + _withheld(table, name))
-        ax.fill_between(
-            table.threshold,
-            table[f"{name}_lower"],
-            table[f"{name}_upper"],
-            color=colour,
-            alpha=0.2,
-            linewidth=0,
-        )
+        band(ax, table.threshold, table[f"{name}_lower"], table[f"{name}_upper"], colour)
     ax.set(xlabel="threshold, γ", ylabel="rate, nats an observation")
     ax.set_ylim(bottom=0)
     ax.legend(frameon=False)
@@ -88,14 +81,8 @@ def tradeoff(
     if np.isfinite(x + y).sum() < 2:
         say_empty(ax, "the data support both exponents at no threshold")
     ax.plot(x, y, color=colour, label=label)
-    known = np.isfinite(
-        sum(table[f"{name}_{end}"].values for name in names for end in ("lower", "upper"))
-    )
-    band = (
-        np.append(table[f"{name}_lower"][known], table[f"{name}_upper"][known][::-1])
-        for name in names
-    )
-    ax.fill(*band, color=colour, alpha=0.2, linewidth=0)
+    x_limits, y_limits = ((table[f"{name}_lower"], table[f"{name}_upper"]) for name in names)
+    curve_band(ax, x_limits, y_limits, colour)
     ax.set(xlabel="false-alarm exponent", ylabel="miss exponent")
     ax.update_datalim([(0, 0)])
     return ax

@@ -52,7 +52,8 @@ def _probabilities(*logs: Any) -> tuple[float, float, float]:
         return np.nan, np.nan, np.nan
     unit = max(logs[2][done].max(), np.finfo(float).min)  # Probabilities may be below 1e-308.
     p, lower, upper = (np.exp(log[done] - unit) for log in logs)
-    # To leave out a withheld repeat would bias the mean. It counts at its bound, and so does that.
+    # Leaving out a withheld repeat would bias the mean. It counts at its upper limit, and the mean
+    # is then given only as a bound.
     withheld = np.isnan(p)
     p = np.where(withheld, upper, p)
     mean, error = _mean_and_error(p)

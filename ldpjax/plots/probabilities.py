@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from ldpjax.plots.style import COLOURS, axes, powers_of_ten, say_empty
+from ldpjax.plots.style import COLOURS, axes, band, curve_band, powers_of_ten, say_empty
 from ldpjax.results import LOG_10
 
 
@@ -53,7 +53,7 @@ def estimates(
     ax, along = axes(ax), table[x].values
     p, lower, upper = _log10(table, prefix)
     ax.plot(along, p, "o-", color=colour, markersize=3.5, label=label)
-    ax.fill_between(along, lower, upper, color=colour, alpha=0.2, linewidth=0)
+    band(ax, along, lower, upper, colour)
     ax.vlines(along, lower, upper, color=colour, alpha=0.4, linewidth=1)
     withheld = np.where(np.isnan(p) & (upper < 0), upper, np.nan)
     _bounds(ax, along, withheld, colour, "v", label and f"{label}, upper bound")
@@ -96,12 +96,7 @@ def det(table: xr.Dataset, ax: Axes | None = None) -> Axes:
             _log10(row, "miss"),
         )
         ax.plot(x, y, "-", color=colour, label=f"n = {n:,}")
-        both = np.isfinite(x_lower + y_lower)
-        band = [
-            np.append(low[both], high[both][::-1])
-            for low, high in ((x_lower, x_upper), (y_lower, y_upper))
-        ]
-        ax.fill(*band, color=colour, alpha=0.2, linewidth=0)
+        curve_band(ax, (x_lower, x_upper), (y_lower, y_upper), colour)
         for marker, bounded in (("<", np.isnan(x)), ("v", np.isnan(y))):
             _bounds(
                 ax, np.fmin(x, x_upper)[bounded], np.fmin(y, y_upper)[bounded], colour, marker, None

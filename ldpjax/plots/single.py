@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from scipy.special import ndtri, ndtri_exp
 
-from ldpjax.plots.style import COLOURS, axes, powers_of_ten, say_empty
+from ldpjax.plots.style import COLOURS, axes, band, curve_band, powers_of_ten, say_empty
 from ldpjax.results import LOG_10
 
 _TICKS = np.array([1e-9, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99])
@@ -40,12 +40,7 @@ def single_det(table: xr.Dataset, ax: Axes | None = None) -> Axes:
         ]
         for error in ("false_alarm", "miss")
     )
-    both = np.isfinite(x_lower + y_lower + x_upper + y_upper)
-    band = (
-        np.append(low[both], high[both][::-1])
-        for low, high in ((x_lower, x_upper), (y_lower, y_upper))
-    )
-    ax.fill(*band, color=COLOURS[2], alpha=0.2, linewidth=0)
+    curve_band(ax, (x_lower, x_upper), (y_lower, y_upper), COLOURS[2])
     ax.plot(x, y, ".-", color=COLOURS[2], markersize=3, label="estimate")
     ax.plot(
         x_upper, y_upper, ":", color=COLOURS[2], label="upper limits, extrapolated past the data"
@@ -75,9 +70,7 @@ def tail(table: xr.Dataset, ax: Axes | None = None) -> Axes:
         label="H0's scores",
     )
     ax.plot(table.score, best, color="0.2", linewidth=1, label="fit, extrapolated past the last")
-    ax.fill_between(
-        table.score, lower.clip(min=floor), upper, color=COLOURS[0], alpha=0.2, linewidth=0
-    )
+    band(ax, table.score, lower.clip(min=floor), upper, COLOURS[0])
     powers_of_ten(ax.yaxis)
     ax.set(xlabel="threshold on one score", ylabel="false-alarm probability", ylim=(floor, 0))
     ax.legend(frameon=False)

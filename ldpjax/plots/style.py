@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -22,6 +25,18 @@ def axes(ax: Axes | None) -> Axes:
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def band(ax: Axes, along: Any, lower: Any, upper: Any, colour: str) -> None:
+    """Shade an interval along the horizontal axis."""
+    ax.fill_between(along, lower, upper, color=colour, alpha=0.2, linewidth=0)
+
+
+def curve_band(ax: Axes, x: tuple[Any, Any], y: tuple[Any, Any], colour: str) -> None:
+    """Shade a curve that has a lower and an upper limit in x and in y, where all four are known."""
+    limits = np.array([x, y])
+    lower, upper = limits[..., np.isfinite(limits).all((0, 1))].swapaxes(0, 1)
+    ax.fill(*np.concatenate([lower, upper[:, ::-1]], 1), color=colour, alpha=0.2, linewidth=0)
 
 
 def _power_of_ten(y: float, _: int) -> str:

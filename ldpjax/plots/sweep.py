@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from ldpjax.plots.pooling import pooled_estimates, pooled_numbers
 from ldpjax.plots.probabilities import estimates
-from ldpjax.plots.style import COLOURS, axes
+from ldpjax.plots.style import COLOURS, axes, band
 
 MAX_LINES = 40
 
@@ -71,7 +71,7 @@ def sweep(
             ax.plot(line[x].values, line[name].values, "o-", color=colour, ms=3.5, label=label)
             if pool is not None:
                 lower, upper = (line[f"{name}_{end}"].values for end in ("lower", "upper"))
-                _band(ax, line[x].values, lower, upper, colour)
+                band(ax, line[x].values, lower, upper, colour)
     ax.set(xlabel=x, ylabel="detection probability" if detection else _literal(name))
     if others:
         ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
@@ -87,16 +87,12 @@ def _pooled(results: xr.Dataset, name: str, dim: str, estimate: bool) -> xr.Data
     return (pooled_estimates if estimate else pooled_numbers)(results, name, dim)
 
 
-def _band(ax: Axes, along: Any, lower: Any, upper: Any, colour: str) -> None:
-    ax.fill_between(along, lower, upper, color=colour, alpha=0.2, linewidth=0)
-
-
 def _detections(line: xr.Dataset, name: str, ax: Axes, x: str, label: str, colour: str) -> None:
     """A withheld miss has an upper bound, which is a lower one on detection."""
     p, upper, lower = (-np.expm1(line[f"{name}_log_{k}"].values) for k in ("p", "lower", "upper"))
     along, withheld = line[x].values, np.isnan(p) & (lower > 0)
     ax.plot(along, p, "o-", color=colour, ms=3.5, label=label)
-    _band(ax, along, np.where(np.isnan(p), np.nan, lower), upper, colour)
+    band(ax, along, np.where(np.isnan(p), np.nan, lower), upper, colour)
     if withheld.any():
         bound = label and f"{label}, lower bound"
         ax.plot(along[withheld], lower[withheld], "^", color=colour, mfc="white", label=bound)

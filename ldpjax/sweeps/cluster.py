@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_PATIENCE = {
+_DASK_SETTINGS = {
     # Dask would give up for good on a worker that takes 15 s to restart.
     "distributed.deploy.lost-worker-timeout": "365 days",
-    # A cell is suspect after two deaths, and fails after two more on its own.
+    # After two dead workers a cell is run alone, and after two more it fails.
     "distributed.scheduler.allowed-failures": 1,
 }
 
@@ -41,7 +41,7 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
             yield client
         return
     with (
-        dask.config.set(_PATIENCE),
+        dask.config.set(_DASK_SETTINGS),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

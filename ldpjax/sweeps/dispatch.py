@@ -41,7 +41,7 @@ def _refuse_deadlock(pool: Executor) -> None:
 
 
 def compute(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
-    """Outcomes by position, in lots. Closing the generator cancels what has not started."""
+    """Outcomes by position, in batches. Closing the generator cancels what has not started."""
     if executor is None:
         return ({position: job(cell)} for position, cell in cells.items())
     return _on_workers(job, cells, executor)
@@ -54,12 +54,12 @@ class _Killed(str):
 def _on_workers(job: Job, cells: dict[int, Cell], executor: Any) -> Outcomes:
     """A cell whose worker died is run again alone, so that only its own crash can fail it."""
     run = _on_dask if hasattr(executor, "gather") else _on_executor
-    suspects = []
+    killed = []
     with closing(run(job, cells, executor)) as arriving:
-        for lot in arriving:
-            suspects += [i for i, outcome in lot.items() if isinstance(outcome, _Killed)]
-            yield {i: outcome for i, outcome in lot.items() if not isinstance(outcome, _Killed)}
-    for position in suspects:
+        for batch in arriving:
+            killed += [i for i, outcome in batch.items() if isinstance(outcome, _Killed)]
+            yield {i: outcome for i, outcome in batch.items() if not isinstance(outcome, _Killed)}
+    for position in killed:
         yield from run(job, {position: cells[position]}, executor)
 
 
@@ -72,24 +72,24 @@ def _outcome(future: Any) -> Outcome:
 
 def _on_executor(job: Job, cells: dict[int, Cell], executor: Executor) -> Outcomes:
     waiting = list(reversed(cells))
-    flying: dict[Future[Outcome], int] = {}
-    landed: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+    pending: dict[Future[Outcome], int] = {}
+    finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
     try:
-        while waiting or flying:
-            if not waiting or not landed.empty() or len(flying) >= MAX_IN_FLIGHT:
-                batch = [landed.get() for _ in range(max(1, landed.qsize()))]
-                yield {flying.pop(future): _outcome(future) for future in batch}
+        while waiting or pending:
+            if not waiting or not finished.empty() or len(pending) >= MAX_IN_FLIGHT:
+                batch = [finished.get() for _ in range(max(1, finished.qsize()))]
+                yield {pending.pop(future): _outcome(future) for future in batch}
                 continue
             position = waiting.pop()
             try:
                 future = executor.submit(job, cells[position])
-            except Exception as error:  # A broken pool: what is in flight may still land.
+            except Exception as error:  # A broken pool: what is in flight may still finish.
                 yield {position: failure(error)}
             else:
-                flying[future] = position
-                future.add_done_callback(landed.put)
+                pending[future] = position
+                future.add_done_callback(finished.put)
     finally:
-        for future in flying:
+        for future in pending:
             future.cancel()
 
 
@@ -98,12 +98,12 @@ def _check_scheduler(client: Any) -> None:
         raise OSError("the Dask scheduler is gone; a rerun computes what is missing")
 
 
-def _next_batch(landed: Any, client: Any) -> list[Any]:
-    """Wait for cells to land. Other clusters may yet get workers, but a local one will not."""
+def _next_batch(finished: Any, client: Any) -> list[Any]:
+    """Wait for cells to finish. Other clusters may yet get workers, but a local one will not."""
     from distributed import LocalCluster
 
     cluster, last_seen = client.cluster, time.monotonic()
-    while not (batch := landed.next_batch(block=False)):
+    while not (batch := finished.next_batch(block=False)):
         _check_scheduler(client)
         if not isinstance(cluster, LocalCluster) or cluster.scheduler.workers:
             last_seen = time.monotonic()
@@ -120,25 +120,25 @@ def _on_dask(job: Job, cells: dict[int, Cell], client: Any) -> Outcomes:
     from distributed import as_completed
 
     waiting = iter(cells)
-    flying: dict[Any, int] = {}
-    landed = as_completed(loop=client.loop)
+    pending: dict[Any, int] = {}
+    finished = as_completed(loop=client.loop)
     try:
         while True:
-            if 2 * len(flying) <= MAX_IN_FLIGHT and (more := list(islice(waiting, MAX_IN_FLIGHT))):
+            if 2 * len(pending) <= MAX_IN_FLIGHT and (more := list(islice(waiting, MAX_IN_FLIGHT))):
                 _check_scheduler(client)
                 futures = client.map(job, [cells[i] for i in more], key="cell", pure=False)
-                flying.update(zip(futures, more, strict=True))
-                landed.update(futures)
-            if not flying:
+                pending.update(zip(futures, more, strict=True))
+                finished.update(futures)
+            if not pending:
                 return
-            batch = _next_batch(landed, client)
+            batch = _next_batch(finished, client)
             try:
                 outcomes = client.gather(batch)
             except Exception:
                 outcomes = map(_outcome, batch)
-            yield dict(zip(map(flying.pop, batch), outcomes, strict=True))
+            yield dict(zip(map(pending.pop, batch), outcomes, strict=True))
             for future in batch:
                 future.release()
     finally:
-        for future in flying:
+        for future in pending:
             future.release()

@@ -44,7 +44,8 @@ class Driver:
         self._recheck(runs, len(saved) == len(positions), recheck)
         self.folder.start()
         kept = self._keep(runs)
-        # This run continues an earlier one of the same function, and takes over the others' cells.
+        # An earlier run of the same function is continued under its name. Cells of other runs that
+        # passed the recheck are saved again under that name.
         same = next((run for run in kept if run.unchanged), None)
         name, reads = (same.name, same.fingerprint or reads) if same else (uuid.uuid4().hex, reads)
         outcomes: dict[int, Outcome] = {p: cell for run in kept for p, cell in run.cells.items()}
@@ -54,13 +55,13 @@ class Driver:
             self._save(name, [run.cells for run in kept if run is not same])
             with closing(
                 self._compute(self.folder.settings.function, missing, len(outcomes))
-            ) as lots:
-                return outcomes | self._save(name, lots)
+            ) as batches:
+                return outcomes | self._save(name, batches)
         finally:
             self.folder.sync()
-            # What the cells themselves changed, such as a log or a cache, is no part of a version.
+            # Variables that the cells changed, such as a log or a cache, leave the fingerprint.
             if (steady := reads & fingerprint(self.job.fn)) != reads:
-                with suppress(OSError):  # The fuller record only costs a longer recheck.
+                with suppress(OSError):  # The old record only costs a longer recheck.
                     self.folder.record(name, steady)
 
     def _recheck(self, runs: Sequence[Run], finished: bool, count: int | None) -> None:
@@ -89,19 +90,21 @@ class Driver:
         task = self.bar.add_task(title, total=done + len(positions), completed=done)
         with closing(
             compute(self.job, {p: self.cells[p] for p in positions}, self.executor)
-        ) as lots:
-            for lot in lots:
-                yield lot
-                self.bar.advance(task, len(lot))
+        ) as batches:
+            for batch in batches:
+                yield batch
+                self.bar.advance(task, len(batch))
 
     def _again(self, positions: Sequence[int]) -> dict[int, Outcome]:
-        lots = self._compute("Rechecking", positions) if positions else ()
-        return {position: outcome for lot in lots for position, outcome in lot.items()}
+        batches = self._compute("Rechecking", positions) if positions else ()
+        return {position: outcome for batch in batches for position, outcome in batch.items()}
 
-    def _save(self, run: str, lots: Iterable[Mapping[int, Outcome]]) -> dict[int, Outcome]:
+    def _save(self, run: str, batches: Iterable[Mapping[int, Outcome]]) -> dict[int, Outcome]:
         save, outcomes = functools.partial(self.folder.save, run), dict[int, Outcome]()
         with ThreadPoolExecutor(8) as writers:
-            for lot in lots:  # Written together, so that the waits for the disk overlap.
-                list(writers.map(save, [self.cells[position] for position in lot], lot.values()))
-                outcomes |= lot
+            for batch in batches:  # Written together, so that the waits for the disk overlap.
+                list(
+                    writers.map(save, [self.cells[position] for position in batch], batch.values())
+                )
+                outcomes |= batch
         return outcomes

@@ -51,7 +51,7 @@ class Settings(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """A finished cell, and the run that made it or last vouched for it; "" if that is unknown."""
+    """A finished cell, and the run that made it or last rechecked it; "" if that is unknown."""
 
     run: str
     results: Arrays
@@ -100,7 +100,7 @@ class Folder:
         file = path / "sweep.json"
         if path.exists() and not path.is_dir():
             raise ValueError(f"out must be a folder, and {path} is a file")
-        # In this order, a results file that another driver has just written is not a stranger's.
+        # A driver writes sweep.json first, so testing it last never refuses a concurrent driver.
         if (path / RESULTS).exists() and not file.exists():
             raise ValueError(f"{path / RESULTS} would be overwritten; choose another folder")
         self._manifest = self._check(file) if file.exists() else {}

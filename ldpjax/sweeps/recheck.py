@@ -61,14 +61,14 @@ def earlier_runs(
     return runs
 
 
-def _variety(results: Arrays) -> int:
-    """How much a cell can show. A zero or a NaN is the same under many versions of a study."""
+def _informative(results: Arrays) -> int:
+    """How many of a cell's numbers could show an edit. Many versions agree on a 0 or a NaN."""
     numbers = (array for array in results.values() if array.dtype.kind != "U")
     return sum(int(np.sum(np.isfinite(array) & (array != 0))) for array in numbers)
 
 
 def _spread(positions: Sequence[int], count: int) -> list[int]:
-    """Both ends, and steps of the golden ratio between, which keep time with no axis."""
+    """Both ends, and steps of the golden ratio between, which no axis's period matches."""
     shares = [0.0, 1.0, *(k * _GOLDEN % 1 for k in range(1, count - 1))]
     return [positions[round(share * (len(positions) - 1))] for share in shares if positions]
 
@@ -76,11 +76,11 @@ def _spread(positions: Sequence[int], count: int) -> list[int]:
 def _sample(
     cells: Mapping[int, Arrays], failed: Sequence[int], shape: tuple[int, ...]
 ) -> list[int]:
-    """The cell that shows most, then about √m beside the failed ones and √m across the grid."""
+    """The most informative cell, then about √m beside the failed ones and √m across the grid."""
     positions, count = sorted(cells), math.isqrt(len(cells))
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     beside = {p + sign * stride for p in failed for stride in strides for sign in (-1, 1)}
-    chosen = [max(reversed(positions), key=lambda p: _variety(cells[p]))]
+    chosen = [max(reversed(positions), key=lambda p: _informative(cells[p]))]
     chosen += _spread(sorted(beside & cells.keys()), count) + _spread(positions, count)
     for stride, length in zip(strides, shape, strict=True):
         if length <= len(cells) / 2 and length <= 2 * count:  # Each value of a short axis.
@@ -115,7 +115,7 @@ class Recheck:
     compute: Callable[[Sequence[int]], dict[int, Outcome]]
 
     def __call__(self, runs: Sequence[Run]) -> None:
-        """Note on each run what its cells showed. Runs may differ only if another is the same."""
+        """Record each run's difference, if any. Refuse unless some run is unchanged and agrees."""
         plans = [self._plan(run) for run in runs]
         for stage in zip(*plans, strict=True):  # Samples first: most edits show at once.
             due = {p: r for r, ps in zip(runs, stage, strict=True) if not r.difference for p in ps}
