@@ -104,6 +104,17 @@ def _counted_level(found: Findings, n: int) -> str:
     )
 
 
+def _beyond_scores(found: Findings, row: Findings) -> str:
+    """Beside an extrapolated threshold on one score: the data's range, and what counting gives."""
+    if row["n"] > 1 or not row["false_alarm"].extrapolated:
+        return ""
+    low, high = found["ranges"]["h0"]
+    return (
+        f" The scores lie between {low:.4g} and {high:.4g}, and the threshold allows for a heavier "
+        f"tail than they show, so it may be far beyond the true one.{_counted_level(found, 1)}"
+    )
+
+
 def _false_alarms_alone(found: Findings) -> str:
     row = found["curve"][0]
     n, error, level = row["n"], row["false_alarm"], numbers.target(found["alpha"])
@@ -130,7 +141,7 @@ def _false_alarms_alone(found: Findings) -> str:
         )
     return (
         f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
-        f"confidence{condition}.{_if_correlated(found, n, row)}"
+        f"confidence{condition}.{_if_correlated(found, n, row)}{_beyond_scores(found, row)}"
     )
 
 

@@ -76,7 +76,7 @@ def next_steps(found: Findings) -> list[str]:
     if found["rule"] and found["rule"]["method"] != "raw":
         return steps  # The rest is about the plain mean's table.
     short = [row for row in found["curve"] if row["scores_needed"]]
-    if short:
+    if short and not explained:
         counts = " and ".join(
             f"{numbers.rough(count)} {name.upper()} scores"
             for name, count in short[-1]["scores_needed"].items()

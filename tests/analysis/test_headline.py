@@ -57,6 +57,8 @@ def test_h0_alone_quotes_no_threshold_far_beyond_its_scores(data):
     assert text.startswith("These data support no useful threshold")
     assert "By counting, a score of at least 0.09963 keeps them below 0.01." in text
     assert not re.search(r"53\.4|is none", text)
+    nearer = paragraphs(a, 1e-4, n=[1])[0]
+    assert "between 0 and 0.232" in nearer and "By counting" in nearer
 
 
 def test_without_a_rule_for_subjects_it_says_what_holding_alpha_costs():
