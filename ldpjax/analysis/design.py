@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from ldpjax.analysis.readings import ERRING_TOGETHER
@@ -178,8 +179,8 @@ def sequential(trials: Trials, alpha: float, beta: float) -> Design:
     return Design(Rule.withheld(alpha, beta, status))
 
 
-def _counted_delay(trial: Trial, rule: Rule) -> tuple[float, float] | None:
-    """The mean wait for a passing window along H1's rows, and the half-width of its interval.
+def _counted_delay(trial: Trial, rule: Rule) -> NDArray[np.float64] | None:
+    """The mean wait for a passing window along H1's rows, then its lower and upper limit.
 
     The rows are taken as a ring, so that every start has a wait. None if they are too few.
     """
@@ -190,12 +191,14 @@ def _counted_delay(trial: Trial, rule: Rule) -> tuple[float, float] | None:
         return None
     starts = np.arange(means.size)
     following = np.append(passing, passing[0] + means.size)[np.searchsorted(passing, starts)]
-    delays = rule.n + following - starts
-    if steps.size < _BATCHES * delays.mean():
+    waits = following - starts
+    if steps.size < _BATCHES * (rule.n + (mean := waits.mean())):
         return None
-    batches = [batch.mean() for batch in np.array_split(delays, _BATCHES)]
-    error = np.std(batches, ddof=1) / math.sqrt(_BATCHES)
-    return float(delays.mean()), float(stdtrit(_BATCHES - 1, (1 + CONFIDENCE) / 2) * error)
+    # Waits beyond the first window are positive and skewed, so the interval is for their log.
+    batches = [batch.mean() for batch in np.array_split(waits, _BATCHES)]
+    log_error = np.std(batches, ddof=1) / math.sqrt(_BATCHES) / mean if mean else 0.0
+    reach = stdtrit(_BATCHES - 1, (1 + CONFIDENCE) / 2) * log_error
+    return np.asarray(rule.n + mean * np.exp([0, -reach, reach]))
 
 
 def _window_alarm(trials: Trials, run_length: float) -> Alarm:
@@ -210,15 +213,15 @@ def _window_alarm(trials: Trials, run_length: float) -> Alarm:
         return Alarm(status=rule.status)
     if (counted := _counted_delay(trial, rule)) is None:
         return Alarm(status=Status.TOO_FEW_SAMPLES)
-    delay, reach = counted
+    delay, shortest, longest = counted.tolist()
     # A first window that misses costs a score or more, even if no miss was counted.
-    longest = max(delay + reach, rule.n + math.exp(rule.miss.log_upper))
+    longest = max(longest, rule.n + math.exp(rule.miss.log_upper))
     return WindowAlarm(
         n=rule.n,
         threshold=rule.threshold,
         run_length=run_length,
         delay=delay,
-        delay_interval=(max(delay - reach, rule.n), longest),
+        delay_interval=(shortest, longest),
         extrapolated=bool(rule.false_alarm.extrapolated),
         **_shared(trial),
     )
