@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 from ldpjax import cli
+from ldpjax.io import read_scores
 
 Z = stats.norm.ppf((np.arange(5000) + 0.5) / 5000)
 
@@ -114,7 +115,6 @@ def test_bad_input_gets_one_message(run, command, cause):
         "{0}/pyeer/exp1_false.txt {0}/pyeer/exp1_true.txt",
         "{0}/pyeer/exp3_false.txt {0}/pyeer/exp3_true.txt",
         "{0}/asvspoof/verification.txt --score 3 --label 2 --h1 target --h0 nontarget",
-        "{0}/asvspoof/countermeasure.txt --score 4 --label 3 --h1 bonafide --group 2",
         "{0}/asvspoof/countermeasure.txt --labels {0}/asvspoof/utterances.txt --h1 bonafide "
         "--group key:4",
         "{0}/plda/scores.npy --labels {0}/plda/targets.npy",
@@ -134,6 +134,14 @@ def test_every_real_set_gets_a_required_n_under_some_reading(data, run, command)
         systems = [row for row in found["groups"]["rows"] if row["hypothesis"] == "H0"]
         assert len(systems) == 13
         assert max(systems, key=lambda row: row["mean"])["worst"]
+
+
+def test_a_key_gives_the_same_classes_and_groups_as_the_tables_own_columns(data):
+    path, key = data / "asvspoof/countermeasure.txt", data / "asvspoof/utterances.txt"
+    own = read_scores(path, score=4, label=3, h1="bonafide", group=2)
+    keyed = read_scores(path, labels=key, h1="bonafide", group="key:4")
+    for name in ("scores0", "scores1", "groups0", "groups1"):
+        np.testing.assert_array_equal(getattr(own, name), getattr(keyed, name))
 
 
 def test_speakers(data, run):
@@ -161,7 +169,7 @@ def test_h0_alone(run):
 
 def test_scores_need_no_heavy_library(run):
     script = (
-        "import sys, ldpjax; ldpjax.analyze([0, 1, 2], [2, 3, 4]).summary();"
+        "import sys, ldpjax; ldpjax.analyze(range(300), range(250, 550)).summary();"
         "print(*{'jax', 'flax', 'blackjax', 'matplotlib', 'xarray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

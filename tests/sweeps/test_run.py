@@ -161,12 +161,14 @@ def test_no_flipped_bit_is_loaded_or_raises(tmp_path):
     folder = Folder(tmp_path, Settings(*map(manifest.get, Settings._fields)))
     (file,) = (tmp_path / "cells").iterdir()
     whole = file.read_bytes()
-    for bit in range(8 * len(whole)):
-        content = bytearray(whole)
-        content[bit // 8] ^= 1 << bit % 8
-        file.write_bytes(content)
-        found = folder.load({"i": 1})
-        assert found is None or found.results == {"y": 0.25}
+    with file.open("r+b", buffering=0) as stream:  # In place: truncating a file is slow.
+        for bit in range(8 * len(whole)):
+            content = bytearray(whole)
+            content[bit // 8] ^= 1 << bit % 8
+            stream.seek(0)
+            stream.write(content)
+            found = folder.load({"i": 1})
+            assert found is None or found.results == {"y": 0.25}
 
 
 @pytest.mark.parametrize(("text", "shown"), [("a\0b", r"a\x00b"), ("caf\udce9", r"caf\udce9")])
