@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from ldpjax import checks
 from ldpjax.analysis.readings import ERRING_TOGETHER
 from ldpjax.analysis.search import RequiredN, central_threshold
 from ldpjax.analysis.trials import Trial, Trials
@@ -61,6 +62,13 @@ def _holds(trial: Trial, n: int, alpha: float, beta: float) -> bool:
     return not math.isnan(at) and a.h1.log_upper(n, at, -1, CONFIDENCE) <= math.log(beta)
 
 
+def _too_long(trials: Trials, trial: Trial, alpha: float, beta: float) -> bool:
+    """Whether independent rows need more than ``practical_n``, which spares a long search."""
+    longest = trials.raw.whole.practical_n
+    known = set(trials.readings) == {"independent"} and longest <= checks.MAX_N
+    return known and not _holds(trial, int(longest), alpha, beta)
+
+
 def _fixed(trial: Trial, n: int, threshold: float, alpha: float, beta: float) -> Rule:
     return Rule(
         n=n,
@@ -84,6 +92,9 @@ def fixed(trials: Trials, alpha: float, beta: float, most: int | None = None) ->
         if most and not _holds(trial, most, alpha, beta):
             continue
         if trial is not trials.raw and trial.score_map == trials.raw.score_map:
+            continue
+        if not most and trial is not trials.raw and _too_long(trials, trial, alpha, beta):
+            status = status if status == Status.NOT_SEPARATED else Status.TOO_FEW_SAMPLES
             continue
         n, at, why = _required(trial, alpha, beta)
         if why:

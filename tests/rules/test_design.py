@@ -110,10 +110,10 @@ def test_a_bounded_map_assumes_nothing_of_scores_that_were_not_seen():
 
 
 def test_classes_that_barely_separate_get_no_rule_of_absurd_length():
-    """The true n is 112. From 30 rows, the limits of the two means nearly touch."""
-    a = ldp.analyze(even(stats.norm(), 30), even(stats.norm(0.9), 30))
+    """The true n is 63. From 30 rows, the limits of the two means nearly touch."""
+    a = ldp.analyze(even(stats.norm(), 30), even(stats.norm(1.2), 30))
     rule = a.rule(1e-6, 1e-6)
-    assert rule.status == ldp.Status.TOO_FEW_SAMPLES and a.alarm(1e9).status
+    assert rule.status == a.alarm(1e60).status == ldp.Status.TOO_FEW_SAMPLES
     assert math.isnan(rule.n) and a.findings(n=[1])["rule"] is None
 
 
