@@ -7,11 +7,18 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from ldpjax import checks
+from ldpjax.analysis.readings import ERRING_TOGETHER
 from ldpjax.analysis.search import RequiredN, central_threshold
 from ldpjax.analysis.trials import Trial, Trials
 from ldpjax.results import CONFIDENCE, Status
 from ldpjax.rules import limits, steps
-from ldpjax.rules.deployed import Alarm, Rule
+from ldpjax.rules.deployed import Alarm, Rule, WindowAlarm
+from ldpjax.rules.moving import window_means
 
 _FINAL_SHARE = 0.1
 """The share of each target that a sequential test spends on deciding at its last observation. It
@@ -19,6 +26,9 @@ adds 0.1 nat to each limit, and leaves the largest n about a fifth above the fix
 
 MOST_STEPS = 100_000
 """The largest n of a sequential test, whose errors are computed one observation at a time."""
+
+_BATCHES = 10
+"""A counted delay takes its interval from the means of this many stretches of the series."""
 
 
 class Design(NamedTuple):
@@ -52,6 +62,13 @@ def _holds(trial: Trial, n: int, alpha: float, beta: float) -> bool:
     return not math.isnan(at) and a.h1.log_upper(n, at, -1, CONFIDENCE) <= math.log(beta)
 
 
+def _too_long(trials: Trials, trial: Trial, alpha: float, beta: float) -> bool:
+    """Whether independent rows need more than ``practical_n``, which spares a long search."""
+    longest = trials.raw.whole.practical_n
+    known = set(trials.readings) == {"independent"} and longest <= checks.MAX_N
+    return known and not _holds(trial, int(longest), alpha, beta)
+
+
 def _fixed(trial: Trial, n: int, threshold: float, alpha: float, beta: float) -> Rule:
     return Rule(
         n=n,
@@ -76,11 +93,13 @@ def fixed(trials: Trials, alpha: float, beta: float, most: int | None = None) ->
             continue
         if trial is not trials.raw and trial.score_map == trials.raw.score_map:
             continue
+        if not most and trial is not trials.raw and _too_long(trials, trial, alpha, beta):
+            status = status if status == Status.NOT_SEPARATED else Status.TOO_FEW_SAMPLES
+            continue
         n, at, why = _required(trial, alpha, beta)
         if why:
             status = why if trial.method != "learned" else status
-            # A map removes the tail of one score. It does nothing about rows that err together.
-            if trial is trials.raw and {"unknown", "subjects", "pairs"} & set(trials.readings):
+            if trial is trials.raw and ERRING_TOGETHER & set(trials.readings):
                 break
         elif most is None or n <= most:
             best, most = (trial, int(n), at), int(n) - 1
@@ -171,8 +190,59 @@ def sequential(trials: Trials, alpha: float, beta: float) -> Design:
     return Design(Rule.withheld(alpha, beta, status))
 
 
+def _counted_delay(trial: Trial, rule: Rule) -> NDArray[np.float64] | None:
+    """The mean wait for a passing window along H1's rows, then its lower and upper limit.
+
+    The rows are taken as a ring, so that every start has a wait. None if they are too few.
+    """
+    steps = trial.score_map(trial.judged_h1_rows)
+    means = window_means(np.append(steps, steps[: rule.n - 1])[None], rule.n)[0]
+    passing = np.flatnonzero(means >= trial.score_map.sign * rule.threshold)
+    if not passing.size:
+        return None
+    starts = np.arange(means.size)
+    following = np.append(passing, passing[0] + means.size)[np.searchsorted(passing, starts)]
+    waits = following - starts
+    if steps.size < _BATCHES * (rule.n + (mean := waits.mean())):
+        return None
+    # Waits beyond the first window are positive and skewed, so the interval is for their log.
+    batches = [batch.mean() for batch in np.array_split(waits, _BATCHES)]
+    log_error = np.std(batches, ddof=1) / math.sqrt(_BATCHES) / mean if mean else 0.0
+    reach = stdtrit(_BATCHES - 1, (1 + CONFIDENCE) / 2) * log_error
+    return np.asarray(rule.n + mean * np.exp([0, -reach, reach]))
+
+
+def _window_alarm(trials: Trials, run_length: float) -> Alarm:
+    """A fixed test of a stationary series, repeated on the last n scores after every score.
+
+    If a window errs with probability p, one of the first k does with at most kp, however they
+    depend on each other. The mean run length is then at least the sum of 1 − kp over k < 1/p, which
+    is over 1/(2p). The window is the shortest that passes at least half of the time under H1.
+    """
+    rule, trial = fixed(trials, 1 / (2 * run_length), 0.5)
+    if trial is None:
+        return Alarm(status=rule.status)
+    if (counted := _counted_delay(trial, rule)) is None:
+        return Alarm(status=Status.TOO_FEW_SAMPLES)
+    delay, shortest, longest = counted.tolist()
+    # A first window that misses costs a score or more, even if no miss was counted.
+    longest = max(longest, rule.n + math.exp(rule.miss.log_upper))
+    return WindowAlarm(
+        n=rule.n,
+        threshold=rule.threshold,
+        run_length=run_length,
+        delay=delay,
+        delay_interval=(shortest, longest),
+        extrapolated=bool(rule.false_alarm.extrapolated),
+        **_shared(trial),
+    )
+
+
 def alarm(trials: Trials, run_length: float) -> Alarm:
-    """The shortest mean delay."""
+    """The CUSUM of the shortest mean delay; or for a series, an alarm on a moving mean."""
+    grouped = any(h.source.groups for h in trials.raw.whole.hypotheses)
+    if set(trials.readings) == {"series"} and not grouped:
+        return _window_alarm(trials, run_length)
     log_length, found, status = math.log(run_length), [], Status.NOT_SEPARATED
     for walk in _walks(trials, (log_length, 0.0)):
         if isinstance(walk, Status):

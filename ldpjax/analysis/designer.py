@@ -24,7 +24,7 @@ class Designer(TwoClass):
 
     @functools.cached_property
     def _trials(self) -> Trials | Status:
-        """For a model, bounded maps are judged on a large sample of its scores."""
+        """The candidate score maps. For a model, they are judged on a sample of its scores."""
         drawn = [source.single_scores() for source in (self.h0, self.h1)]
         if Status.NOT_A_MEAN in drawn:
             return Status.NOT_A_MEAN
@@ -47,6 +47,7 @@ class Designer(TwoClass):
 
         It adds up the raw scores, clipped ones, or a learned estimate of their log-likelihood
         ratio, whichever needs the fewest observations under this analysis's reading of the rows.
+        A test longer than ``practical_n`` is withheld.
 
         Args:
             alpha: The false-alarm probability to stay under.
@@ -73,13 +74,17 @@ class Designer(TwoClass):
         """The rule, with the trial that it came from."""
         if isinstance(trials := self._trials_for(sequential), Status):
             return design.Design(Rule.withheld(alpha, beta, trials))
-        return (design.sequential if sequential else design.fixed)(trials, alpha, beta)
+        found = (design.sequential if sequential else design.fixed)(trials, alpha, beta)
+        if found.rule.n > self.practical_n:
+            return design.Design(Rule.withheld(alpha, beta, Status.TOO_FEW_SAMPLES))
+        return found
 
     def alarm(self, run_length: float) -> Alarm:
-        """The quickest CUSUM found whose mean time to a false alarm is at least this.
+        """The quickest alarm found whose mean time to a false alarm is at least this.
 
-        It needs observations that are independent, and with groups it holds for each group of H0.
-        ``status`` says why there is none.
+        For independent observations it is a CUSUM, which with groups holds for each group of H0.
+        For a declared series it watches the mean of the last n scores. ``status`` says why there
+        is none.
 
         Example:
             >>> import numpy as np, ldpjax as ldp
@@ -95,4 +100,5 @@ class Designer(TwoClass):
     def _alarm(self, run_length: float) -> Alarm:
         if isinstance(trials := self._trials_for(True), Status):
             return Alarm(status=trials)
-        return design.alarm(trials, run_length)
+        found = design.alarm(trials, run_length)
+        return Alarm(status=Status.TOO_FEW_SAMPLES) if found.delay > self.practical_n else found

@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from ldpjax.theory import Lmgf
 
 
-_PRACTICAL = 10
-"""Times the rows of the smaller class."""
-
-
 class EqualError(NamedTuple):
     """The error that false alarms and misses can have at once, and the threshold that gives it."""
 
@@ -76,9 +72,13 @@ class TwoClass(OneClass):
 
     @property
     def practical_n(self) -> float:
-        """An n beyond this is too far from the data's own size to be given as an instruction."""
+        """Ten times the rows of the smaller class. No longer rule is given.
+
+        The n that the data support grows without bound as the intervals of the two means come to
+        touch. Beyond this it measures the shortage of rows, and no longer the detector.
+        """
         rows = (h.source.histogram().total for h in self.hypotheses)
-        return round(_PRACTICAL * min(rows)) if self.h0.averages else math.inf
+        return round(10 * min(rows)) if self.h0.averages else math.inf
 
     def default_sizes(self, required: float) -> list[int]:
         """Round values of n on both sides of the required one, which may be NaN."""
@@ -86,8 +86,10 @@ class TwoClass(OneClass):
             return list(self.sizes)
         required = math.nan if required > self.practical_n else required
         last = 1000 if math.isnan(required) else min(max(2.5 * required, 10), checks.MAX_N)
-        ladder = [n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last]
-        sizes = ladder[-4 if self.h0.sampled else -7 :]
+        rounded = [
+            n for power in range(10) for step in (1, 2, 5) if (n := step * 10**power) <= last
+        ]
+        sizes = rounded[-4 if self.h0.sampled else -7 :]
         sizes += [] if math.isnan(required) else [int(required)]
         return sorted(set(map(self.nearest, sizes)))
 
@@ -113,8 +115,11 @@ class TwoClass(OneClass):
         if not miss.ok or not math.isfinite(miss.log_p):
             found = miss.log_plugin, -math.inf, bound.log_upper, miss.status, miss.method
             return best, Estimate.of(*found, bound.extrapolated)
-        bold = self.miss(n, 2 * best - safe)
-        lower = miss.log_p - math.hypot(miss.log_p - miss.log_lower, miss.log_p - bold.log_plugin)
+        # The threshold's own interval runs from ``safe`` to its mirror image about ``best``.
+        mirrored = self.miss(n, 2 * best - safe)
+        lower = miss.log_p - math.hypot(
+            miss.log_p - miss.log_lower, miss.log_p - mirrored.log_plugin
+        )
         upper = miss.log_p + math.hypot(miss.log_upper - miss.log_p, bound.log_plugin - miss.log_p)
         return best, Estimate.of(miss.log_p, lower, upper, Status.OK, miss.method)
 

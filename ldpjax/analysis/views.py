@@ -13,18 +13,17 @@ from numpy.typing import ArrayLike
 
 from ldpjax import checks, plots
 from ldpjax.analysis import tables
-from ldpjax.analysis.backtest import backtest
-from ldpjax.analysis.comparison import compare
-from ldpjax.analysis.findings import Findings
+from ldpjax.analysis.backtest import backtest, backtest_table
+from ldpjax.analysis.comparison import miss_ratios
 from ldpjax.analysis.tables import dataset
 from ldpjax.analysis.two_class import TwoClass
 from ldpjax.exact.lattice import find_lattice
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.precision import host_float64
-from ldpjax.report.headline import is_practical
 from ldpjax.report.html import write_report
-from ldpjax.report.numbers import is_usable, log_negligible
+from ldpjax.report.numbers import Findings, is_usable, log_negligible
 from ldpjax.results import CONFIDENCE, Status
+from ldpjax.rules.storage import ALARMS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -207,7 +206,7 @@ def _shown(drawn: Mapping[str, xr.Dataset], log_floor: float) -> dict[str, xr.Da
 
 def _marks(found: Findings) -> dict[str, Any]:
     """The thresholds that are in the scores' own units."""
-    marks, rule = {}, found["rule"] if is_practical(found) else None
+    marks, rule = {}, found["rule"]
     if found["equal_error"]:
         marks["one score's equal errors"] = found["equal_error"]["threshold"]
     if found["fixed_threshold"] is not None:
@@ -227,7 +226,7 @@ def _marks(found: Findings) -> dict[str, Any]:
 
 
 def _score_map(deployed: Findings) -> xr.Dataset:
-    own, name = deployed["score_map"], "alarm" if deployed["kind"] == "alarm" else "rule"
+    own, name = deployed["score_map"], "alarm" if deployed["kind"] in ALARMS else "rule"
     return dataset(("score",), {"value": own["values"]}, {"score": list(own["knots"])}, name=name)
 
 
@@ -247,15 +246,15 @@ def report(
     if "levels" in drawn and not is_usable(found, drawn["levels"].attrs["used_upper"]):
         del drawn["levels"]
     drawn["histograms"].attrs["marks"] = _marks(found)
-    deployed = found.get("alarm") or (found["rule"] if is_practical(found) else None)
+    deployed = found.get("alarm") or found["rule"]
     if deployed and deployed["score_map"]["knots"]:
         drawn = {"score_map": _score_map(deployed)} | drawn
-    if (checked := backtest(a, [] if math.isnan(required) else [required])) is not None:
-        drawn["backtest"] = checked
+    if checked := backtest(a, [] if math.isnan(required) else [required]):
+        drawn["backtest"] = backtest_table(checked)
     comparison = None
     if others:
         analyses = others if a in others.values() else {"this detector": a, **others}
-        comparison = compare(
+        comparison = miss_ratios(
             analyses, max(sizes) if math.isnan(required) else required, found["alpha"]
         )
-    write_report(path, found, drawn, comparison, inputs or {})
+    write_report(path, found, drawn, checked, comparison, inputs or {})

@@ -41,6 +41,10 @@ def _condition(found: Findings, phrases: dict[str, str] = _CONDITIONS) -> str:
     return f", {clause}" if clause else ""
 
 
+def _fitted(extrapolated: bool | None) -> str:
+    return " by an extrapolated tail" if extrapolated else ""
+
+
 def _term(found: Findings) -> str:
     return ("clipped " if found["clip"] else "") + ("log-odds" if found["log_odds"] else "score")
 
@@ -100,6 +104,17 @@ def _counted_level(found: Findings, n: int) -> str:
     )
 
 
+def _beyond_scores(found: Findings, row: Findings) -> str:
+    """Beside an extrapolated threshold on one score: the data's range, and what counting gives."""
+    if row["n"] > 1 or not row["false_alarm"].extrapolated:
+        return ""
+    low, high = found["ranges"]["h0"]
+    return (
+        f" The scores lie between {low:.4g} and {high:.4g}, and the threshold allows for a heavier "
+        f"tail than they show, so it may be far beyond the true one.{_counted_level(found, 1)}"
+    )
+
+
 def _false_alarms_alone(found: Findings) -> str:
     row = found["curve"][0]
     n, error, level = row["n"], row["false_alarm"], numbers.target(found["alpha"])
@@ -116,7 +131,7 @@ def _false_alarms_alone(found: Findings) -> str:
     )
     if found["fixed_threshold"] is not None:
         return f"{rule}: false alarms are then {numbers.rate(error)}{condition}."
-    fitted = " by an extrapolated tail" if error.extrapolated else ""
+    fitted = _fitted(error.extrapolated)
     if numbers.is_far_out(found, row["threshold"]):
         low, high = found["ranges"]["h0"]
         return (
@@ -126,22 +141,15 @@ def _false_alarms_alone(found: Findings) -> str:
         )
     return (
         f"{rule}: that keeps false alarms below {level}{fitted}, at {found['confidence']:.0%} "
-        f"confidence{condition}.{_if_correlated(found, n, row)}"
+        f"confidence{condition}.{_if_correlated(found, n, row)}{_beyond_scores(found, row)}"
     )
 
 
 def _if_correlated(found: Findings, n: int, errors: Findings) -> str:
     """Equal correlation ρ among n scores multiplies their mean's variance by 1 + (n − 1)ρ."""
+    widening = math.sqrt(1 + (n - 1) * _CORRELATION)
     assumed = [
-        (
-            words,
-            float(
-                log_ndtr(
-                    ndtri_exp(errors[error].log_plugin) / math.sqrt(1 + (n - 1) * _CORRELATION)
-                )
-            ),
-            found[target],
-        )
+        (words, float(log_ndtr(ndtri_exp(errors[error].log_plugin) / widening)), found[target])
         for name, error, words, target in _ERRORS
         if found.get("reading", {}).get(name) == "independent"
     ]
@@ -165,11 +173,6 @@ def _targets(found: Findings) -> str:
 
 def _range(ends: tuple[float, float]) -> str:
     return f"[{ends[0]:.15g}, {ends[1]:.15g}]"
-
-
-def is_practical(found: Findings) -> bool:
-    """Whether there is a rule, and its n is near enough to the data's size to be an instruction."""
-    return bool(found["rule"]) and found["rule"]["n"] <= found["practical_n"]
 
 
 def _mapped(found: Findings, rule: Findings) -> Findings:
@@ -208,7 +211,7 @@ def _rule(found: Findings) -> str:
     fitted = rule["false_alarm"].extrapolated or rule["miss"].extrapolated
     return (
         f"{_fixed_test(found, rule) if fixed else _sequential_test(rule)}: that keeps "
-        f"{_targets(found)}{' by an extrapolated tail' if fitted else ''}, each at "
+        f"{_targets(found)}{_fitted(fitted)}, each at "
         f"{found['confidence']:.0%} confidence{_condition(found)}."
         f"{_if_correlated(found, n, rule) if fixed else ''}"
         f"{against_input(found, n, rule['counted'])}"
@@ -240,18 +243,16 @@ def _best(found: Findings, best: Findings) -> str:
 
 def _answer(found: Findings) -> str:
     status = found["rule_status"]
-    if is_practical(found):
+    if found["rule"]:
         return _rule(found)
     if status == Status.NOT_A_MEAN and not found["sequential"] and not (status := found["status"]):
         return _statistic_test(found)
     reached = f" {_best(found, found['reached'])}." if found.get("reached") else ""
-    if not status:
-        most = "about" if found["rule"]["kind"] == "fixed" else "up to"
+    if status == Status.TOO_FEW_SAMPLES and found["averages_scores"]:
         return (
             f"These data support no practical rule that keeps {_targets(found)}"
-            f"{_condition(found)}: the best found takes {most} "
-            f"{numbers.rough(found['rule']['n'])} observations, far more than this input has."
-            f"{reached}"
+            f"{_condition(found)}: the scores are too few to show that any rule of up to "
+            f"{found['practical_n']:,} observations does.{reached}"
         )
     test = "sequential test" if found["sequential"] else "number of observations"
     return (
@@ -265,25 +266,53 @@ def _alarm(found: Findings) -> str:
         return f"These data support no alarm{_condition(found)} ({found['alarm_status'].reason})."
     low, high = map(numbers.rough, alarm["delay_interval"])
     length = Context(3, ROUND_FLOOR).create_decimal_from_float(alarm["run_length"])
+    watched = f"(CUSUM) on {_evidence(alarm)}"
+    if alarm["kind"] == "window_alarm":
+        kind = {"raw": "", "clip": "clipped ", "learned": "mapped "}[alarm["method"]]
+        watched = f"on the moving mean of {alarm['n']:,} {kind}score{'s' * (alarm['n'] > 1)}"
     return (
-        f"An alarm (CUSUM) on {_evidence(alarm)} sounds {numbers.rough(alarm['delay'])} "
+        f"An alarm {watched} sounds {numbers.rough(alarm['delay'])} "
         f"[{low}, {high}] observations after a change on average, with a mean of at least "
-        f"{numbers.rough(float(length))} between false alarms, at {found['confidence']:.0%} "
-        f"confidence{_condition(found)}."
+        f"{numbers.rough(float(length))} between false alarms{_fitted(alarm.get('extrapolated'))}, "
+        f"at {found['confidence']:.0%} confidence{_condition(found)}."
     )
 
 
 def _plain_mean(found: Findings) -> str:
     """What the plain mean needs, where the rule is another."""
     rule = found["rule"]
-    if (rule["method"] == "raw" if rule else not found["sequential"]) or not found[
-        "averages_scores"
-    ]:
+    already_said = rule["method"] == "raw" if rule else not found["sequential"]
+    if already_said or not found["averages_scores"]:
         return ""
     mean = f"The plain mean of the {_term(found)}{'' if found['log_odds'] else 's'}"
     if found["status"]:
         return f"{mean} has no such n ({found['status'].reason})." if rule else ""
     return f"{mean} would need {needs(found, found)}."
+
+
+def _alpha_alone(found: Findings) -> str:
+    """Without a rule for both targets: the misses that holding α costs, among the tabulated n."""
+    if found["rule"] or "floor" not in found or found["fixed_threshold"] is not None:
+        return ""
+    level = numbers.target(found["alpha"])
+    rows = [row for row in found["curve"] if numbers.is_usable(found, row["threshold"])]
+    useful = [row for row in rows if row["miss"].log_upper < math.log(0.5)]
+    if not rows:
+        sizes = ", ".join(f"{row['n']:,}" for row in found["curve"][:8])
+        return (
+            f"No threshold within the scores keeps false alarms below {level} at n = {sizes}"
+            f"{_condition(found)}."
+        )
+    if not useful:
+        return ""
+    row = min(useful, key=lambda row: row["n"])
+    fitted = _fitted(row["false_alarm"].extrapolated or row["miss"].extrapolated)
+    return (
+        f"If more misses will do, {numbers.observations(row['n'])} and a threshold of "
+        f"{numbers.threshold(found, row['threshold'], row['n'])} keep false alarms below {level} "
+        f"and misses below {numbers.percent(row['miss'].log_upper, round_up=True)}{fitted}"
+        f"{_condition(found)}. A larger --beta gives the fewest observations for that target."
+    )
 
 
 def _floor(found: Findings) -> str:
@@ -314,12 +343,12 @@ def _subjects_needed(found: Findings) -> str:
     one, many = (
         ("identity", "identities") if found["reading"][name] == "pairs" else ("subject", "subjects")
     )
-    fitted = f"at least {least:,} by a fitted tail, and " if have < least else ""
+    fitted = f"at least {least:,} {many} by a fitted tail, and " if have < least else ""
     listed = " If they are the only ones that will occur, they are groups (--group)." * (have < 10)
     return (
         f"{name.upper()} has {have:,} {one if have == 1 else many}, and counting shows nothing "
         f"below {numbers.percent(binomial_interval(0, have)[1], digits=2)}. Settling the targets "
-        f"would take {fitted}about {float(f'{counted:.2g}'):,.0f} by counting.{listed}"
+        f"would take {fitted}about {float(f'{counted:.2g}'):,.0f} {many} by counting.{listed}"
     )
 
 
@@ -329,5 +358,8 @@ def headline(found: Findings) -> list[str]:
     if found.get("grouped"):
         answer += " All figures are for the groups given; a new group may do far worse."
     alarm = _alarm(found) if "alarm" in found else ""
+    if alarm:
+        answer = f"For a single decision, apart from the alarm: {answer[0].lower()}{answer[1:]}"
     floor = _floor(found) if "floor" in found else ""
-    return list(filter(None, (_single_score(found), alarm, answer, _plain_mean(found), floor)))
+    parts = _single_score(found), alarm, answer, _plain_mean(found), floor, _alpha_alone(found)
+    return list(filter(None, parts))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ldpjax.report import numbers
-from ldpjax.report.headline import is_practical
 from ldpjax.report.numbers import Findings
 
 _MOST_GROUPS = 20
@@ -116,7 +116,7 @@ def _groups(found: Findings, groups: Findings) -> Table:
 
 def _rule(found: Findings) -> Table:
     rule, rows = found["rule"], []
-    for k, error in enumerate(("false_alarm", "miss") if is_practical(found) else ()):
+    for k, error in enumerate(("false_alarm", "miss") if rule else ()):
         mean, (low, high) = rule[f"mean_n{k}"], map(numbers.rough, rule[f"mean_n{k}_interval"])
         length = f"{numbers.rough(mean)} [{low}, {high}]" if rule["kind"] != "fixed" else ""
         cells = numbers.probability(found, rule[error]), length or f"{rule['n']:,}"
@@ -125,6 +125,39 @@ def _rule(found: Findings) -> Table:
         )
     header = ["class", _interval(found, "error"), "observations", "rows that judged it"]
     return Table("The rule", header[: 3 + found["averages_scores"]], rows)
+
+
+def backtest(checks: Sequence[Findings]) -> Table:
+    rows = [
+        [
+            row["error"],
+            f"{row['n']:,}",
+            f"{row['threshold']:.5g}",
+            row["predicted"].brief(),
+            row["counted"].brief(),
+            f"{row['events']:,} of {row['trials']:,}",
+            "yes" if row["agrees"] else "no",
+        ]
+        for row in checks
+    ]
+    title = (
+        f"The two intervals overlap in {sum(row['agrees'] for row in checks)} of {len(rows)} "
+        f"checks, which reach n = {max(row['n'] for row in checks):,}"
+    )
+    header = ["error", "n", "threshold", "predicted", "counted", "events", "overlap"]
+    return Table(title, header, rows)
+
+
+def comparison(found: Findings) -> Table:
+    rows = []
+    for i, (name, status) in enumerate(zip(found["detector"], found["status"], strict=True)):
+        best, low, high = (
+            numbers.ratio(found[f"log_ratio{end}"][i]) for end in ("", "_lower", "_upper")
+        )
+        value = f"[{low}, {high}] ({status.reason})" if status else f"{best} [{low}, {high}]"
+        rows.append([name, found["miss"][i].brief(), value if i else "1"])
+    title = f"Misses at n = {found['n']:,} and α = {numbers.target(found['alpha'])}"
+    return Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
 
 
 def tables(found: Findings) -> list[Table]:

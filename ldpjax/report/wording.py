@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from ldpjax.report import numbers
-from ldpjax.report.headline import against_input, is_practical, needs
+from ldpjax.report.headline import against_input, needs
 from ldpjax.report.numbers import Findings
 from ldpjax.results import Status
+from ldpjax.rules.deployed import Alarm
 
 READINGS_TITLE = "Where will your n observations come from? None of these readings is promised"
 
@@ -55,11 +56,14 @@ def other_readings(found: Findings) -> list[str]:
 def next_steps(found: Findings) -> list[str]:
     """What would improve the answer."""
     steps = []
-    if is_practical(found) or found.get("alarm"):
+    asked = "alarm" if "alarm" in found else "rule"
+    if found[asked]:
         steps.append(
-            "To deploy it, add --save-rule rule.json and run ldpjax apply; in Python, use "
-            f"{'alarm' if found.get('alarm') else 'rule'}() and ldpjax.save."
+            f"To deploy the {asked}, write it with --save-rule {asked}.json and run ldpjax apply; "
+            f"in Python, use {asked}() and ldpjax.save."
         )
+    elif asked == "alarm":
+        steps.append(f"For an alarm: {Alarm(status=found['alarm_status']).remedy}.")
     if (certified := found.get("certified")) and not certified["status"]:
         steps.append(
             "Certified, assuming only independent scores within the clip: "
@@ -67,17 +71,14 @@ def next_steps(found: Findings) -> list[str]:
         )
     explained = "floor" in found or "series" in found
     status = found["status"] if found["rule_status"] == Status.NOT_A_MEAN else found["rule_status"]
-    steps += [
-        f"What would help: {why.remedy}."
-        for why in dict.fromkeys([status, found.get("alarm_status")])
-        if why and (why == Status.DEPENDENT_STEPS or not explained)
-    ]
-    if is_practical(found) and found["rule"]["method"] != "raw":
+    if status and (status == Status.DEPENDENT_STEPS or not explained):
+        steps.append(f"What would help: {status.remedy}.")
+    if found["rule"] and found["rule"]["method"] != "raw":
         return steps  # The rest is about the plain mean's table.
     short = [row for row in found["curve"] if row["scores_needed"]]
-    if short:
+    if short and not explained:
         counts = " and ".join(
-            f"{numbers.target(count)} {name.upper()} scores".replace("e+0", "e").replace("e+", "e")
+            f"{numbers.rough(count)} {name.upper()} scores"
             for name, count in short[-1]["scores_needed"].items()
         )
         steps.append(f"To test these targets at n = {short[-1]['n']:,} would take about {counts}.")
@@ -94,7 +95,7 @@ def next_steps(found: Findings) -> list[str]:
 def remarks(found: Findings) -> list[str]:
     """The count that the answer was held against, and the Chernoff information."""
     sentences = []
-    answer = found["rule"] if is_practical(found) else found
+    answer = found["rule"] or found
     counts = [
         f"{count['events']:,} of {count['windows']:,} under {name.upper()}"
         for name, count in answer.get("counted", {}).items()
@@ -104,7 +105,7 @@ def remarks(found: Findings) -> list[str]:
         sentences.append(
             f"Of the input's own windows of the test's length, these err: {', '.join(counts)}."
         )
-    if is_practical(found) and answer["method"] == "learned":
+    if found["rule"] and answer["method"] == "learned":
         sentences.append("The rule's map was fitted to other rows than those that judged it.")
     if chernoff := found["chernoff"]:
         interval = f" [{chernoff['lower']:.3g}, {chernoff['upper']:.3g}]"
