@@ -80,10 +80,9 @@ def _log_tail(state: noise.State, goal: Goal, given: Parameters) -> Any:
 @planned
 def _at_level(found: Any, values: Any, log_alpha: Any) -> tuple[Any, Any]:
     """The highest value whose tail reaches α, and a threshold clear of any tie with it."""
-    xp, at = namespace(found), inverse.quantile(found.parts)
-    value, log_p = at(log_alpha)[0], found.total.log_p
-    near = (log_p < log_alpha + inverse.WINDOW) | (value <= at(np.inf)[0])
-    known = (found.status == Status.OK) & (log_p >= log_alpha) & near
+    xp, log_p = namespace(found), found.total.log_p
+    value, log_tail = inverse.quantile(found.parts)(log_alpha)
+    known = (found.status == Status.OK) & (log_p >= log_alpha) & (log_p < log_tail + inverse.WINDOW)
     slack = value - ties.cuts_of(value, values, 1, values.dtype) + np.finfo(values.dtype).tiny
     # Halfway to the next value, so that no rounding under H1 can move it across either.
     seen = xp.concatenate([part.value.ravel() for part in found.parts])

@@ -51,7 +51,7 @@ def quantile(parts: Sequence[Weighted]) -> Callable[[Any], tuple[Any, Any]]:
 
     def at(log_level: Any) -> tuple[Any, Any]:
         index = xp.minimum(xp.sum(log_tails < log_level), xp.sum(keys < np.inf) - 1)
-        return -keys[order[index]], log_tails[index]
+        return -keys[order[index]], log_tails[xp.sum(keys <= keys[order[index]]) - 1]
 
     return at
 
@@ -92,17 +92,18 @@ def _narrowed(old: Bracket, found: Found, log_alpha: Any) -> Bracket:
     xp, at = namespace(found), _curve(found)
     goal = xp.minimum(log_alpha + _SHORT, 0)
     log_p = xp.where(found.status == Status.NO_EVENTS, -np.inf, found.total.log_p)
-    enough = log_p >= xp.minimum(log_alpha + _SHORT / 2, log_alpha / 2)
+    # On a lattice, the level's own value is as near as a cut can come.
+    (value, log_tail), top = at(log_alpha), at(np.inf)[1]
+    least = xp.stack([_least(part) for part in found.parts]).min()
+    enough = log_p >= xp.minimum(log_alpha + _SHORT / 2 * (value > least), log_alpha / 2)
     low, high = xp.where(enough, old.cut, old.low), xp.where(enough, old.high, old.cut)
-    top = at(np.inf)[1]
     level = xp.clip(goal, xp.where(enough, log_p - 4, -np.inf), top)
     (a, _), (b, other) = at(level), at(xp.where(level + 2 < top, level + 2, level - 2))
     cut = a + (b - a) / (_deviate(other) - _deviate(level)) * (_deviate(goal) - _deviate(level))
     cut = xp.where(level == goal, a, cut)
-    # On an atom the sample's quantile is the cut's own value, and no other cut does better.
-    close = log_p < log_alpha + WINDOW - 0.5
-    stuck = enough & (cut <= xp.stack([_least(part) for part in found.parts]).min())
-    done = enough & (close | stuck) | (found.status == Status.NOT_FINITE) | (old.steps >= _STEPS)
+    cut = xp.where(enough & (cut <= least), value, cut)
+    close = enough & (log_p < log_tail + WINDOW - 0.5)
+    done = close | (found.status == Status.NOT_FINITE) | (old.steps >= _STEPS)
     cut = xp.where((cut > low) & (cut < high), cut, low / 2 + high / 2)
     done |= ~xp.isfinite(cut)
     cut = xp.where(done, old.cut, cut).astype(old.cut.dtype)

@@ -170,4 +170,5 @@ def exits(
         return ((first + rise * last) / kept, (last + fall * first) / kept), found
 
     one = jnp.zeros_like(decay).at[0].set(1 / (1 - mass[cells]))
-    return jax.lax.scan(widen, (one, one), jnp.arange(cells))[1]
+    # Only the two columns are stored for the gradient; the rest is cheaper to compute again.
+    return jax.lax.scan(jax.checkpoint(widen, prevent_cse=False), (one, one), jnp.arange(cells))[1]

@@ -106,9 +106,10 @@ def test_the_miss_at_a_fixed_level_follows_its_threshold():
 
 def test_the_miss_on_a_lattice_takes_the_first_count_that_holds_the_level():
     h0, h1 = (Bernoulli(np.full(100, chance)) for chance in (0.01, 0.3))
-    assert stats.binom.sf(8, 100, 0.01) < 3e-6 < stats.binom.sf(7, 100, 0.01)
-    found = ldp.tilted_log_miss(KEY, jnp.sum, h0, h1, 3e-6)
-    assert abs(found - stats.binom.logcdf(8, 100, 0.3)) < 0.4
+    assert stats.binom.sf(8, 100, 0.01) < 1.5e-6 < 6e-6 < stats.binom.sf(7, 100, 0.01)
+    for alpha in np.geomspace(1.5e-6, 6e-6, 6):
+        found = ldp.tilted_log_miss(KEY, jnp.sum, h0, h1, alpha)
+        assert abs(found - stats.binom.logcdf(8, 100, 0.3)) < 0.4
 
 
 def test_a_vmap_over_64_signals_is_traced_once_and_withholds_one_lane_alone():
