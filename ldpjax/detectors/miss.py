@@ -7,6 +7,7 @@ on the sample is exactly α, whether or not the scores tie.
 
 A sample shows α only through its effective number of rows, (Σg)²/Σg², where gⱼ is the chance of a
 false alarm given that one of the n scores is score j. For n = 1 that is the count of false alarms.
+As in the analysis of scores it must be 20, which leaves α a relative standard error of n/√20.
 """
 
 from __future__ import annotations
@@ -17,12 +18,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from ldpjax.exact.convolution import sum_tail
+from ldpjax.exact.search import invert_tail
+from ldpjax.inference.likelihood import effective_samples
+from ldpjax.inference.verdicts import ENOUGH_SAMPLES
 
-LEAST_EFFECTIVE = 20
-"""As in the analysis of scores. It leaves α a relative standard error of n/√20 at most."""
 _MOST_CONVOLVED = 16
 _LEAST_CONVOLVED_LOG_ALPHA = -60.0
 """Sums of products of probabilities keep their digits in float32 down to about e⁻⁸⁰."""
@@ -40,7 +42,7 @@ def rows_needed(n: int, log_alpha: float) -> float:
         log_g = special.log_ndtr((z - deviate * math.sqrt(n)) / math.sqrt(n - 1))
         log_square = special.logsumexp(2 * log_g - z**2 / 2, b=step / math.sqrt(2 * math.pi))
         log_share = 2 * log_alpha - log_square
-    return float(np.ceil(LEAST_EFFECTIVE * math.exp(min(-log_share, 700)) - 1e-6))
+    return float(np.ceil(ENOUGH_SAMPLES * math.exp(min(-log_share, 700)) - 1e-6))
 
 
 def _influence(x: Any, counts: Any, n: int, log_alpha: float) -> Any:
@@ -52,13 +54,14 @@ def _influence(x: Any, counts: Any, n: int, log_alpha: float) -> Any:
         return 1.0 * (np.cumsum(weights[::-1])[::-1] - weights < math.exp(log_alpha))
     x = (x - x[0]) / np.ptp(x)
 
-    def excess(mean: float) -> float:
+    def log_tail(mean: float) -> float:
         if mean <= 0:
-            return 1.0
+            return 0.0
         tail = sum_tail(x, weights, n, n * mean)
-        return max(tail.log_p - log_alpha, -1.0) if tail else -1.0
+        return tail.log_p if tail else -math.inf
 
-    mean = optimize.bisect(excess, 0, 1.001, xtol=1e-4 * np.sqrt(weights @ x**2 / n))
+    center = weights @ x
+    mean = invert_tail(log_tail, log_alpha, center, math.sqrt(weights @ (x - center) ** 2 / n))
     tail = sum_tail(x, weights, n, n * min(mean, 1 - 1e-9))
     return tail.influence if tail else 1.0 * (x == x[-1])
 
@@ -74,10 +77,10 @@ def shortage(scores: Any, n: int, log_alpha: float, distinct: float) -> str | No
     influence, rows = _influence(x, counts, n, log_alpha), counts * distinct
     share = influence / (rows @ influence)
     # This number is itself noisy, so normal scores need a margin to pass at the least size.
-    if (effective := 1 / (rows @ share**2)) < LEAST_EFFECTIVE / 2:
+    if (effective := effective_samples(rows, influence)) < ENOUGH_SAMPLES / 2:
         return f"its false alarms rest on {effective:.2g} of the scores"
     # Under a heavy tail one big score makes a false alarm, and the n − 1 others hide that above.
-    if n * share[-1] > 0.5 and share[-1] * rows.sum() > LEAST_EFFECTIVE / 2:
+    if n * share[-1] > 0.5 and share[-1] * rows.sum() > ENOUGH_SAMPLES / 2:
         return "its false alarms rest on the largest score, so a larger sample would show more"
     return None
 

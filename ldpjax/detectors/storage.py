@@ -20,7 +20,7 @@ from flax import nnx
 
 from ldpjax.atomic import replacing
 from ldpjax.detectors.networks import CNN, MLP, Mixture
-from ldpjax.models.functions import is_key
+from ldpjax.tracing import is_key
 
 FORMAT = 1
 _ADDED_TO_NUMPY = 2

@@ -32,7 +32,8 @@ from ldpjax.detectors.tails import can_tilt
 from ldpjax.devices import full_precision, uncommitted
 from ldpjax.fingerprint import structure_fingerprint
 from ldpjax.models.distributions import pure_model
-from ldpjax.models.functions import is_key, pure
+from ldpjax.models.functions import pure
+from ldpjax.tracing import is_key
 
 Objective = str | Callable[..., jax.Array]
 MAX_RUNS = 1024

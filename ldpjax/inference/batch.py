@@ -23,6 +23,7 @@ from ldpjax.inference import verdicts
 from ldpjax.inference.deviates import TiltTable
 from ldpjax.inference.jump import log_jump
 from ldpjax.inference.likelihood import effective_samples, extreme_weights
+from ldpjax.inference.pareto import log_out_of_range
 from ldpjax.inference.pooling import SharedTail
 from ldpjax.inference.tail import Unseen
 from ldpjax.results import Status, Verdict
@@ -172,12 +173,12 @@ class BatchTail(Caching):
         target = self._standard(cut)
         seen, jump = self._log_tail(n, target, 1, confidence), self._log_jump(n, cut, confidence)
         upper = np.clip(np.logaddexp(seen, jump), self._floor(n, confidence), 0.0)
-        out_of_range = verdicts.log_out_of_range(n, self.samples, confidence)
+        out_of_range = log_out_of_range(n, self.samples, confidence)
         if cut <= self._ceiling < math.inf:  # It takes so many unseen scores, even at the ceiling.
             needed = np.ceil(
                 n * np.maximum(cut - self._top, 0) / np.maximum(self._ceiling - self._top, 1e-300)
             )
-            chance = np.exp(verdicts.log_out_of_range(1, self.samples, confidence))
+            chance = np.exp(log_out_of_range(1, self.samples, confidence))
             out_of_range = np.log(
                 np.maximum(betainc(needed.clip(1, n), n + 1 - needed.clip(1, n), chance), 1e-300)
             )

@@ -24,7 +24,7 @@ from scipy.special import betainccinv, betaincinv
 from ldpjax.caching import Caching, cached
 from ldpjax.exact.convolution import Floats, dot
 from ldpjax.exact.points import Points
-from ldpjax.inference.pareto import ParetoTail
+from ldpjax.inference.pareto import ParetoTail, log_out_of_range
 from ldpjax.inference.tail import is_open_ended, log_floor
 from ldpjax.inference.windows import Indices
 from ldpjax.results import Status, Verdict, binomial_interval
@@ -173,7 +173,7 @@ class Clustered(Caching):
         """The upper limit, and whether the fitted tail sets it beyond the draws."""
         _, upper, free, last_supported = self._limits(confidence)
         share, counted = min(self._high.count_from(cut), 1.0), -math.inf
-        most = float(binomial_interval(0, self.clusters, confidence)[1])
+        most = float(log_out_of_range(1, self.clusters, confidence))
         if share:
             counted, most = self._at(share, upper), max(self._at(share, free), most)
         if self.clusters < ENOUGH_CLUSTERS:

@@ -170,8 +170,12 @@ def _bursts(feature: _Feature) -> Iterator[float]:
                 yield float(bdtrc(close - 1, beyond.size - 1, chance))
 
 
-def is_sorted(rows: Floats) -> bool:
-    return bool(np.all(rows[1:] >= rows[:-1]) or np.all(rows[1:] <= rows[:-1]))
+def sorted_segments(rows: Floats, lengths: Indices) -> NDArray[np.bool_]:
+    """Which segments of the rows only rise, or only fall."""
+    starts = np.cumsum(lengths) - lengths
+    rises, falls = np.append(False, rows[1:] > rows[:-1]), np.append(False, rows[1:] < rows[:-1])
+    rises[starts] = falls[starts] = False
+    return ~(np.logical_or.reduceat(rises, starts) & np.logical_or.reduceat(falls, starts))
 
 
 def is_dependent(rows: Floats, tests: int = 1) -> bool:
@@ -179,7 +183,7 @@ def is_dependent(rows: Floats, tests: int = 1) -> bool:
 
     Rows that are sorted by score carry no order to test, and count as independent.
     """
-    if rows.size < _FEWEST_ROWS or (is_sorted(rows[:: rows.size // 20]) and is_sorted(rows)):
+    if rows.size < _FEWEST_ROWS or sorted_segments(rows, np.array([rows.size]))[0]:
         return False
     features = _features(rows)
     variances, extremes = zip(*(p for f in features for p in _scales(f)), strict=True)
@@ -193,13 +197,6 @@ def is_dependent(rows: Floats, tests: int = 1) -> bool:
         )
         for chance in chances
     )
-
-
-def sorted_segments(rows: Floats, lengths: Indices) -> NDArray[np.bool_]:
-    """Which segments of the rows only rise, or only fall."""
-    starts, steps = np.cumsum(lengths) - lengths, np.diff(rows, prepend=rows[0])
-    steps[starts] = 0
-    return ~(np.logical_or.reduceat(steps > 0, starts) & np.logical_or.reduceat(steps < 0, starts))
 
 
 def is_dependent_within(rows: Floats, lengths: Indices) -> bool:

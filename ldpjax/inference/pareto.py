@@ -252,6 +252,14 @@ def _deviates(confidence: float) -> float:
     return float(ndtri((1 + confidence) / 2))
 
 
+def log_out_of_range(n: int, samples: Any, confidence: float) -> Any:
+    """The upper limit of the chance that one of n scores is beyond all of those seen.
+
+    For n = 1 it is the exact binomial limit for a count of 0.
+    """
+    return np.log(-np.expm1(n * math.log((1 - confidence) / 2) / samples))
+
+
 def usual_exceedances(total: float) -> float:
     """How many of the top scores a generalized Pareto fit takes."""
     return max(min(total / 5, 3 * math.sqrt(total)), min(10.0, total / 2))
@@ -426,6 +434,5 @@ class ParetoTail(Caching):
 
         None of m scores lay there, which caps it whatever the fit says.
         """
-        risk = (1 - max(confidence, CONFIDENCE)) / 2
-        cap = math.log(-math.expm1(math.log(risk) / self.samples))
+        cap = log_out_of_range(1, self.samples, max(confidence, CONFIDENCE))
         return np.minimum(self.log_survival(x, confidence), cap)

@@ -15,9 +15,8 @@ from scipy.special import bdtr, bdtrc
 
 from ldpjax.exact.convolution import Floats
 from ldpjax.exact.points import Points
-from ldpjax.inference.pareto import ParetoTail
+from ldpjax.inference.pareto import ParetoTail, log_out_of_range
 from ldpjax.inference.tail import is_open_ended
-from ldpjax.inference.verdicts import log_out_of_range
 from ldpjax.results import CONFIDENCE
 
 _SIZES = (10, 5000)

@@ -21,7 +21,7 @@ from ldpjax.inference import verdicts
 from ldpjax.inference.deviates import TiltTable
 from ldpjax.inference.jump import log_jump
 from ldpjax.inference.likelihood import effective_samples, extreme_weights
-from ldpjax.inference.pareto import REACH, ParetoTail
+from ldpjax.inference.pareto import REACH, ParetoTail, log_out_of_range
 from ldpjax.inference.verdicts import ENOUGH_SAMPLES, SATURATED
 from ldpjax.results import Status, Verdict, binomial_interval
 
@@ -240,7 +240,7 @@ class Tail(Caching):
             upper = max(upper, self._last_supported(n, confidence) - reach)
         bound = 0.0
         if found.log_p == -math.inf:
-            bound = float(verdicts.log_out_of_range(n, self.samples, confidence))
+            bound = float(log_out_of_range(n, self.samples, confidence))
         if status != Status.OK and bounded:
             bound = min(bound, self._range_limit(n, total, confidence, self._headroom))
         least = -math.inf

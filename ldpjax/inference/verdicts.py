@@ -39,11 +39,6 @@ def log_extrapolation(samples: Any) -> Any:
     return np.log(np.clip((samples / needed_for_a_bound(samples)) ** 4, 1, ENOUGH_SAMPLES * REACH))
 
 
-def log_out_of_range(n: int, samples: Any, confidence: float) -> Any:
-    """The upper limit of the chance that one of n scores is beyond all of those seen."""
-    return np.log(-np.expm1(n * math.log((1 - confidence) / 2) / samples))
-
-
 def tail_status(plugin: Any, seen: Any, jump: Any, enough: Any, heavy: Any, bounded: Any) -> Any:
     """The status, from the logs of the estimate and of the upper limit's two terms."""
     short = np.where(heavy, Status.HEAVY_TAIL, Status.TOO_FEW_SAMPLES)

@@ -27,7 +27,6 @@ from ldpjax.fingerprint import is_users, structure_fingerprint
 from ldpjax.models.adapters import check_function, naming_black_box
 from ldpjax.models.host import BlackBox
 from ldpjax.models.pytree import Pytree
-from ldpjax.tracing import is_key as is_key
 from ldpjax.tracing import trace
 
 Function = Callable[..., Any]

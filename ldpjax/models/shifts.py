@@ -17,16 +17,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, logsumexp
+from scipy.special import log_ndtr
 
 from ldpjax import checks
+from ldpjax.exact.search import first_nonnegative
 from ldpjax.results import Side
 
 
 class ShiftMixture:
     """The LLR of unit-variance normal data for positive, equally likely shifts, with exact errors.
 
-    It is the yardstick for a trained ``Mixture``. In the methods, ``mean`` is that of the data,
+    A trained ``Mixture`` is compared with it. In the methods, ``mean`` is that of the data,
     and the numeric arguments broadcast.
 
     Example:
@@ -62,12 +63,17 @@ class ShiftMixture:
     ) -> Any:
         """The log of P(T ≥ γ) or P(T < γ) at n observations."""
         at, sizes = checks.broadcast(checks.numbers("threshold", threshold), checks.observations(n))
-        goal, shifts = at + math.log(len(self.shifts)) / sizes, self.shifts
-        # A sum of K terms lies between its largest term and K times that, which brackets x̄.
-        low, high = self._limit(at), self._limit(goal)
-        for _ in range(60):
-            middle = low / 2 + high / 2
-            terms = sizes[..., None] * (middle[..., None] * shifts - shifts**2 / 2)
-            above = logsumexp(terms, axis=-1) >= sizes * goal
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        return log_ndtr(checks.side(side) * np.sqrt(sizes) * (checks.numbers("mean", mean) - high))
+        edge = np.vectorize(self._sample_mean, otypes=[float])(at, sizes)
+        return log_ndtr(checks.side(side) * np.sqrt(sizes) * (checks.numbers("mean", mean) - edge))
+
+    def _sample_mean(self, threshold: float, n: int) -> float:
+        """The sample mean at which T equals the threshold."""
+        if not math.isfinite(threshold):
+            return threshold
+        shifts, start = self.shifts, float(self._limit(np.asarray(threshold)))
+
+        def gap(mean: float) -> float:
+            total = np.logaddexp.reduce(n * (mean * shifts - shifts**2 / 2))
+            return float(total - math.log(len(shifts))) / n - threshold
+
+        return first_nonnegative(gap, start, 1 + abs(start), xtol=1e-15)

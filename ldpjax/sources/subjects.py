@@ -24,10 +24,9 @@ from ldpjax.inference.clustered import ENOUGH_CLUSTERS, FINENESS, Clustered
 from ldpjax.inference.effects import Effects
 from ldpjax.inference.jump import log_jump
 from ldpjax.inference.noise import Noise
-from ldpjax.inference.pareto import FINITE_VARIANCE, ParetoTail
+from ldpjax.inference.pareto import FINITE_VARIANCE, ParetoTail, log_out_of_range
 from ldpjax.inference.summary import Summary
 from ldpjax.inference.tail import is_open_ended, log_floor
-from ldpjax.inference.verdicts import log_out_of_range
 from ldpjax.inference.windows import Count, Indices
 from ldpjax.results import CONFIDENCE, Status, Verdict
 from ldpjax.sources.base import HeldOut

@@ -25,7 +25,7 @@ _MOST_VALUES = 256
 _LARGE = 2**22
 
 
-def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
+def point_kernel(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
     """The kernel of standard scores x with log weights, for statistics of n observations."""
     x, log_weights, n = args
     exponent = n * u * (x - pivot)
@@ -80,7 +80,7 @@ def _build(scores: jax.Array, log_weights: jax.Array | None, count: jax.Array, s
     scale = jnp.ldexp(jnp.ones_like(spread), jnp.frexp(spread)[1])
     x = jnp.where(real, (nodes - center) / scale, 0.0)
     return Lmgf(
-        _points,
+        point_kernel,
         (x, log_weights, 1.0),
         center=center,
         scale=scale,

@@ -131,7 +131,7 @@ class Lmgf:
         """The LMGF of minus the score."""
         return dataclasses.replace(
             self,
-            kernel=_Mirror(self.kernel),
+            kernel=Mirror(self.kernel),
             center=-self.center,
             domain=(-self.domain[1], -self.domain[0]),
             support=(-self.support[1], -self.support[0]),
@@ -144,7 +144,9 @@ class Lmgf:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Mirror:
+class Mirror:
+    """The kernel of minus the score."""
+
     kernel: Kernel
 
     def __call__(self, u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
@@ -153,7 +155,7 @@ class _Mirror:
 
 def _at_size(kernel: Kernel, args: Any, n: jax.Array) -> tuple[Any, Any] | None:
     """A kernel of dependent scores gives its ``args`` and ``edge_log_mass`` for each n."""
-    if isinstance(kernel, _Mirror):
+    if isinstance(kernel, Mirror):
         found = _at_size(kernel.kernel, args, n)
         return found and (found[0], found[1][::-1])
     return kernel.at_size(args, n) if hasattr(kernel, "at_size") else None

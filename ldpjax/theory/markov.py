@@ -21,6 +21,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ldpjax import checks
+from ldpjax.theory.lattice import common_denominator
 from ldpjax.theory.lmgf import Lmgf, as_float, check_span, is_traced
 
 _LIMIT_DIGITS = 64
@@ -97,13 +98,13 @@ def _stationary(transition: jax.Array) -> jax.Array:
 
 
 def _span(scores: jax.Array) -> jax.Array:
-    """The coarsest lattice step, or 0. The scores may be traced, so every candidate is tried."""
-    extent, steps = jnp.ptp(scores), as_float(np.arange(1, _MOST_STEPS + 1))
+    """The coarsest lattice step, or 0."""
+    extent = jnp.ptp(scores)
     safe = jnp.where(extent > 0, extent, 1.0)
-    places = steps[:, None] * (scores - scores.min()) / safe
     rounding = 4 * jnp.finfo(scores.dtype).eps * jnp.abs(scores).max() / safe
-    fits = jnp.abs(places - jnp.rint(places)).max(1) <= steps * rounding
-    return jnp.where(fits.any(), extent / steps[fits.argmax()], 0.0)
+    ratios = jax.lax.stop_gradient((scores - scores.min()) / safe)
+    steps, found = common_denominator(ratios, jax.lax.stop_gradient(rounding), _MOST_STEPS)
+    return jnp.where(found, extent / steps, 0.0)
 
 
 @jax.jit

@@ -53,3 +53,8 @@ def log_exprel_rel(x: jax.Array) -> jax.Array:
     size = jnp.abs(safe)
     direct = (jnp.maximum(safe, 0) + jnp.log(-jnp.expm1(-size) / size)) / safe
     return jnp.where(small, 0.5 + y * jnp.polyval(terms, y * y), direct)
+
+
+def log_exprel(x: jax.Array) -> jax.Array:
+    """log((exp(x) − 1)/x), smooth through 0 and safe from overflow."""
+    return x * log_exprel_rel(x)

@@ -17,12 +17,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ldpjax.theory.empirical import _points
-from ldpjax.theory.lmgf import Lmgf, _Mirror, as_float, is_traced
+from ldpjax.theory.empirical import point_kernel
+from ldpjax.theory.lattice import common_denominator
+from ldpjax.theory.lmgf import Lmgf, Mirror, as_float, is_traced
 from ldpjax.theory.roots import find_root
+from ldpjax.theory.special import log_exprel
 
 _LARGEST_DENOMINATOR = 100
 """The lattice of a walk is sought down to this fraction of the steps' own span."""
+
+STEP_ROUNDING = 1e-6
+"""A step's relative error: it may have been rounded to float32, whatever the mode is now."""
 
 
 class Steps(NamedTuple):
@@ -62,9 +67,9 @@ class Steps(NamedTuple):
 def check_steps(lmgf: Lmgf) -> None:
     """Refuse an LMGF that is not the point set of one observation's score."""
     kernel = lmgf.kernel
-    while isinstance(kernel, _Mirror):
+    while isinstance(kernel, Mirror):
         kernel = kernel.kernel
-    if kernel is not _points or (not is_traced(lmgf.n) and np.asarray(lmgf.n) > 1):
+    if kernel is not point_kernel or (not is_traced(lmgf.n) and np.asarray(lmgf.n) > 1):
         raise ValueError(
             "a walk needs the law of one step, from empirical_lmgf or quadrature_lmgf; a formula, "
             "a scaled LMGF or a sampled one does not give it"
@@ -74,24 +79,13 @@ def check_steps(lmgf: Lmgf) -> None:
 def steps_of(lmgf: Lmgf) -> Steps:
     """The points of an LMGF. Steps of ±1 have a span of 2, yet their sums have a unit of 1."""
     (x, log_weights, _), kernel = lmgf.args, lmgf.kernel
-    while isinstance(kernel, _Mirror):
+    while isinstance(kernel, Mirror):
         x, kernel = -x, kernel.kernel
     x = lmgf.center + lmgf.scale * x
     span, offset = jax.lax.stop_gradient((as_float(lmgf.span), x[jnp.argmax(log_weights)]))
-    parts = as_float(jnp.arange(1, _LARGEST_DENOMINATOR + 1))
-    places = parts * offset / jnp.where(span > 0, span, 1.0)
-    # The steps may have been rounded to float32, whatever the mode is now.
-    whole = jnp.abs(places - jnp.rint(places)) < 1e-6 * (parts + jnp.abs(places))
-    return Steps(x, log_weights, jnp.where(whole.any(), span / parts[jnp.argmax(whole)], 0.0))
-
-
-def log_exprel(z: jax.Array) -> jax.Array:
-    """log((e^z − 1)/z), for any real z."""
-    near = jnp.abs(z) < 0.1
-    size = jnp.where(near, 1.0, jnp.abs(z))
-    far = jnp.maximum(z, 0) + jnp.log(-jnp.expm1(-size) / size)
-    small = jnp.where(near, z, 0.0)
-    return jnp.where(near, small / 2 + small**2 / 24 - small**4 / 2880 + small**6 / 181440, far)
+    ratio = offset[None] / jnp.where(span > 0, span, 1.0)
+    parts, found = common_denominator(ratio, STEP_ROUNDING * (1 + abs(ratio)), _LARGEST_DENOMINATOR)
+    return Steps(x, log_weights, jnp.where(found, span / parts, 0.0))
 
 
 def cramer_root(steps: Steps) -> tuple[jax.Array, jax.Array]:
@@ -152,9 +146,7 @@ def exits(
     mass = _binned(steps, spacing, tilt, cells)
     rises, falls, fading = mass[cells + 1 :], mass[:cells][::-1], jnp.exp(-tilt * spacing)
     # From state j, the tilted chance of leaving by the top at once.
-    leaps = jax.lax.scan(lambda rest, m: (m + fading * rest,) * 2, 0 * fading, rises, reverse=True)[
-        1
-    ]
+    _, leaps = jax.lax.scan(lambda s, m: (m + fading * s,) * 2, 0 * fading, rises, reverse=True)
     decay = jnp.exp(-tilt * spacing * jnp.arange(cells))
     # Reversed and padded, so that a slice pairs entry i of a column with entry k − i of these.
     sliding = jnp.pad(jnp.stack([rises, leaps])[:, ::-1], ((0, 0), (0, cells)))

@@ -16,8 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ldpjax.theory.lattice import common_denominator
 from ldpjax.theory.lmgf import Lmgf, as_float, is_traced, over_lanes
-from ldpjax.theory.walk_grid import Steps, check_steps, cramer_root, exits, log_exprel, steps_of
+from ldpjax.theory.special import log_exprel
+from ldpjax.theory.walk_grid import STEP_ROUNDING, Steps, check_steps, cramer_root, exits, steps_of
 
 _WALK_CELLS, _CUSUM_CELLS = 1024, 512
 
@@ -48,30 +50,16 @@ def _log(x: jax.Array) -> jax.Array:
 def _with_lattice(lmgf: Lmgf) -> Lmgf:
     """The LMGF with the lattice of its own points, if its span gives none.
 
-    A quadrature or traced scores have no span, and a fine one is dropped as no matter to a tail. A
-    walk feels a finer one, since a sum that lands on a limit ends it.
+    Quadratures and traced scores have no span, and ``empirical_lmgf`` ignores a fine one, which
+    hardly moves a tail. It does matter to a walk, which ends when its sum equals a limit.
     """
     steps = jax.lax.stop_gradient(steps_of(lmgf))
     sizes = jnp.where(steps.log_weights > -jnp.inf, jnp.abs(steps.x), 0.0)
     finest = steps.spread / _MOST_PARTS
     shortest = sizes.min(where=sizes > finest, initial=jnp.inf)
-    # The steps may have been rounded to float32, whatever the mode is now.
-    ratios, slack = sizes / shortest, 1e-6 * (1 + sizes / shortest)
-    parts = as_float(jnp.arange(1, _MOST_PARTS + 1))
-
-    def misfit(places: jax.Array, count: jax.Array, slack: jax.Array) -> jax.Array:
-        return jnp.abs(count * places - jnp.rint(count * places)) - count * slack
-
-    def refine(_: int, count: jax.Array) -> jax.Array:
-        """The least multiple of the count that also fits the step that fits worst."""
-        worst = jnp.argmax(misfit(ratios, count, slack))
-        fits = misfit(ratios[worst], count * parts, slack[worst]) <= 0
-        return count * parts[jnp.argmax(fits & (count * parts <= _MOST_PARTS))]
-
-    # Each round that changes the count at least doubles it.
-    count = jax.lax.fori_loop(0, int(math.log2(_MOST_PARTS)), refine, parts[0])
-    found = (misfit(ratios, count, slack).max() <= 0) & (steps.unit == 0) & (shortest < jnp.inf)
-    found &= shortest / count > finest
+    ratios = sizes / shortest
+    count, found = common_denominator(ratios, STEP_ROUNDING * (1 + ratios), _MOST_PARTS)
+    found &= (steps.unit == 0) & (shortest < jnp.inf) & (shortest / count > finest)
     unit = sizes.sum() / jnp.maximum(jnp.rint(count * ratios).sum(), 1)
     return dataclasses.replace(lmgf, span=jnp.where(found, unit, lmgf.span))
 
