@@ -249,12 +249,12 @@ def _reader_for(fn: Any) -> _Reader:
 
 
 def fingerprint(fn: Any) -> Fingerprint:
-    """Of each function and variable that ``fn`` reaches."""
+    """The hashes of each function and variable that ``fn`` reaches."""
     return _reader_for(fn).read(fn)
 
 
 def code_fingerprint(fn: Any) -> Fingerprint:
-    """Of the user's functions that ``fn`` reaches, and their files: what workers must share."""
+    """The hashes of the user's functions that ``fn`` reaches, and of their files."""
     reader = _reader_for(fn)
     reader.read(fn)
     for module, file in reader.files.items():

@@ -73,7 +73,10 @@ _EXPLANATIONS = {
         "dependent rows",
         "name the subjects or groups, declare a series or independence, or record a longer series",
     ),
-    Status.NO_THRESHOLD: ("no threshold holds this level", "raise n, or collect more scores"),
+    Status.NO_THRESHOLD: (
+        "no threshold holds this level",
+        "raise alpha or n, or collect more scores",
+    ),
     Status.NOT_SEPARATED: (
         "the classes are not clearly separated",
         "collect more scores, or improve the detector",

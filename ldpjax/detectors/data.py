@@ -106,7 +106,7 @@ class Examples:
 
     @property
     def effective_share(self) -> float:
-        """What a row is worth beside an unweighted one: (Σw)²/(m Σw²)."""
+        """The effective sample size over the number of rows: (Σw)²/(m Σw²)."""
         w = self.weights
         return 1.0 if w is None else float(w.mean() ** 2 / np.mean(w**2))
 

@@ -42,7 +42,7 @@ class ShortestDelay(RateObjective):
     def __call__(self, scores0: jax.Array, scores1: jax.Array) -> jax.Array:
         unit = jnp.sqrt(scores0.var() + scores1.var() + jnp.finfo(scores0.dtype).tiny ** 0.5)
         # One more score, like H1's mean, is counted under H0, as the limits of an alarm count one
-        # at the top. Without it, a batch with no positive H0 score would never sound.
+        # at the top. Without it, a batch with no positive H0 score would never raise an alarm.
         scores0 = jnp.append(scores0, jnp.maximum(scores1.mean(), unit))
         lmgfs = (theory.empirical_lmgf(s / unit, span=0.0) for s in (scores0, scores1))
         return self.loss(*lmgfs, *self.args)

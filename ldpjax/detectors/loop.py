@@ -1,7 +1,7 @@
 """The compiled part of training: a round of gradient steps, then one look at the held-out rows.
 
 A round's candidate is the mean of its iterates, which has little of their noise. Held-out losses
-are noisy too, and the lowest is often just lucky. So the latest candidate is kept unless it is
+are noisy too, and the lowest is often low by chance. So the latest candidate is kept unless it is
 worse than the best by more than two standard errors, taken by a jackknife over the folds.
 """
 
@@ -21,12 +21,12 @@ from ldpjax.devices import shard
 ROUNDS = 20
 
 ADAM = optax.flatten(optax.chain(optax.clip_by_global_norm(10.0), optax.adam(1.0, b2=0.99)))
-"""The default optimizer, with unit steps: :class:`Plan` supplies the learning rate."""
+"""The default optimizer, with unit steps: :class:`TrainingPlan` supplies the learning rate."""
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """What every run shares. Only the static fields and the shapes cause a compilation.
 
     Attributes:
@@ -39,8 +39,8 @@ class Plan:
         patience: How many bad rounds in a row end a run.
         optimizer: The Optax transformation.
         batch_size: Rows of each class in a step.
-        cautious: Whether the starting weights are already good. The prior is then centred on them,
-            and they stay unless a candidate beats them whichever fold is left out.
+        warm_start: Whether the starting weights are already good. The prior is then centred on
+            them, and they stay unless a candidate beats them whichever fold is left out.
         reads: A hash of the variables that the network, objective and optimizer read. JAX knows
             their functions by identity alone.
     """
@@ -54,11 +54,11 @@ class Plan:
     patience: Any
     optimizer: Any = dataclasses.field(metadata={"static": True})
     batch_size: int = dataclasses.field(metadata={"static": True})
-    cautious: bool = dataclasses.field(metadata={"static": True})
+    warm_start: bool = dataclasses.field(metadata={"static": True})
     reads: str = dataclasses.field(default="", metadata={"static": True})
 
 
-class Run(NamedTuple):
+class TrainingState(NamedTuple):
     """One run's state. ``start`` and ``best`` are held-out losses, each without one fold."""
 
     key: jax.Array
@@ -71,27 +71,27 @@ class Run(NamedTuple):
     best: jax.Array
     kept: tuple[Any, Any]
     kept_step: jax.Array
-    strikes: jax.Array
+    bad_rounds: jax.Array
 
 
 @jax.jit
-def begin(plan: Plan, key: jax.Array, params: Any, rest: Any) -> Run:
+def begin(plan: TrainingPlan, key: jax.Array, params: Any, rest: Any) -> TrainingState:
     """The state before any step."""
     zero, unknown = jnp.zeros((), jnp.int32), jnp.full(FOLDS, jnp.inf, float)
     optimizer = plan.optimizer.init(params)
-    return Run(
+    return TrainingState(
         key, params, rest, optimizer, params, zero, unknown, unknown, (params, rest), zero, zero
     )
 
 
-def _rows(plan: Plan, splits: list[Split], key: jax.Array, step: jax.Array) -> jax.Array:
+def _rows(plan: TrainingPlan, splits: list[Split], key: jax.Array, step: jax.Array) -> jax.Array:
     """One step's batch: as many rows of each class."""
     shape = len(splits), plan.batch_size
     bits = jax.random.bits(jax.random.fold_in(key, step), shape, jnp.uint32)
     return jnp.concatenate([batch(*own) for own in zip(plan.pools, splits, bits, strict=True)])
 
 
-def _state_of(plan: Plan, splits: list[Split], run: Run, candidate: Any) -> Any:
+def _state_of(plan: TrainingPlan, splits: list[Split], run: TrainingState, candidate: Any) -> Any:
     """The state to go with a candidate. Running batch statistics belong to earlier weights."""
     if not hasattr(plan.forward, "measured"):
         return run.rest
@@ -102,7 +102,9 @@ def _state_of(plan: Plan, splits: list[Split], run: Run, candidate: Any) -> Any:
     return run.rest if rest is run.rest else optax.tree.where(run.step > 0, rest, run.rest)
 
 
-def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, Any, Any]:
+def _descend(
+    plan: TrainingPlan, splits: list[Split], run: TrainingState, stop: jax.Array
+) -> tuple[TrainingState, Any, Any]:
     """Take the steps up to ``stop``. Also gives their mean weights and mean loss."""
     precision = plan.weight_decay * sum(1 / s.count for s in splits) / len(splits) ** 2
 
@@ -115,7 +117,7 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 
     def offset(weight: jax.Array, first: jax.Array) -> Any:
         """How far a weight is from the centre of its prior. Only matrices have one."""
-        return 0.0 if weight.ndim < 2 else weight - first if plan.cautious else weight
+        return 0.0 if weight.ndim < 2 else weight - first if plan.warm_start else weight
 
     def with_prior(gradient: jax.Array, weight: jax.Array, first: jax.Array) -> jax.Array:
         # In a complex weight, JAX's gradient is the conjugate of the direction of ascent.
@@ -157,7 +159,9 @@ def _descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tupl
 
 
 @jax.jit
-def descend(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, Any, Any]:
+def descend(
+    plan: TrainingPlan, splits: list[Split], run: TrainingState, stop: jax.Array
+) -> tuple[TrainingState, Any, Any]:
     """Train up to step ``stop``: the new state, the candidate's weights and state, and the loss.
 
     The loss is NaN if a weight is not finite.
@@ -177,7 +181,7 @@ def check_finite(losses: Any, step: int) -> None:
         )
 
 
-def _held_out_losses(plan: Plan, splits: list[Split], params: Any, rest: Any) -> jax.Array:
+def _held_out_losses(plan: TrainingPlan, splits: list[Split], params: Any, rest: Any) -> jax.Array:
     """The validation loss with each fold left out in turn: (FOLDS,)."""
     x = jnp.concatenate(
         [s.validation.reshape(FOLDS, -1, *s.validation.shape[1:]) for s in splits], 1
@@ -201,26 +205,28 @@ def _clearly_above(losses: jax.Array, reference: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def advance(plan: Plan, splits: list[Split], run: Run, stop: jax.Array) -> tuple[Run, jax.Array]:
+def advance(
+    plan: TrainingPlan, splits: list[Split], run: TrainingState, stop: jax.Array
+) -> tuple[TrainingState, jax.Array]:
     """Train up to step ``stop``, and judge the result.
 
     Returns:
         The new state, and the round's training and validation losses. The first is NaN if a weight
         is not finite. A run that has ended stays as it is.
     """
-    active = run.strikes < plan.patience
+    active = run.bad_rounds < plan.patience
     moved, (candidate, rest), loss = descend(plan, splits, run, stop)
     losses = _held_out_losses(plan, splits, candidate, rest)
     start = jnp.where(stop == 0, losses, run.start)
     worse = _clearly_above(losses, run.best)
-    keep = ~worse & (jnp.all(losses < start) | (not plan.cautious))
+    keep = ~worse & (jnp.all(losses < start) | (not plan.warm_start))
     kept, kept_step = optax.tree.where(keep, ((candidate, rest), stop), (run.kept, run.kept_step))
     moved = moved._replace(
         start=start,
         best=jnp.where(losses.mean() < run.best.mean(), losses, run.best),
         kept=kept,
         kept_step=kept_step,
-        strikes=jnp.where(worse, run.strikes + 1, 0),
+        bad_rounds=jnp.where(worse, run.bad_rounds + 1, 0),
     )
     return optax.tree.where(active, moved, run), jnp.stack([loss, losses.mean()])
 

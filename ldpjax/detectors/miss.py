@@ -79,7 +79,8 @@ def shortage(scores: Any, n: int, log_alpha: float, distinct: float) -> str | No
     # This number is itself noisy, so normal scores need a margin to pass at the least size.
     if (effective := effective_samples(rows, influence)) < ENOUGH_SAMPLES / 2:
         return f"its false alarms rest on {effective:.2g} of the scores"
-    # Under a heavy tail one big score makes a false alarm, and the n − 1 others hide that above.
+    # Under a heavy tail one big score makes a false alarm. The number above can still be large,
+    # since any scores serve as the other n − 1.
     if n * share[-1] > 0.5 and share[-1] * rows.sum() > ENOUGH_SAMPLES / 2:
         return "its false alarms rest on the largest score, so a larger sample would show more"
     return None

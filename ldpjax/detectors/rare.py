@@ -66,9 +66,9 @@ class StratifiedLogMiss(Pytree):
 
 
 def _round(
-    plan: loop.Plan, run: loop.Run, stop: int, drift: Callable[[Any], float]
-) -> tuple[loop.Run, Any, Any]:
-    """A round within a trust region: it is redone with shorter steps if it outruns its draws."""
+    plan: loop.TrainingPlan, run: loop.TrainingState, stop: int, drift: Callable[[Any], float]
+) -> tuple[loop.TrainingState, Any, Any]:
+    """A round within a trust region: steps are shortened until the weights suit the draws."""
     splits = [Split(None, np.float32(np.inf), None)] * 2
     for _ in range(_ATTEMPTS):
         moved, weights, loss = loop.descend(plan, splits, run, stop)
@@ -81,7 +81,7 @@ def _round(
 
 
 def optimize(
-    plan: loop.Plan,
+    plan: loop.TrainingPlan,
     classes: list[Examples],
     rebuild: Callable[[Any, Any], Any],
     key: jax.Array,

@@ -69,7 +69,7 @@ class Fit(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class TrainingOptions:
     """The options of :func:`train`, which describes them."""
 
     steps: int | None = None
@@ -109,7 +109,9 @@ def _loss(detector: Any, objective: Objective) -> Any:
     return objective if isinstance(objective, objectives.RateObjective) else pure(objective)
 
 
-def _classes(detector: Any, x0: Any, x1: Any, options: Options) -> list[tuple[str, Any, Any]]:
+def _classes(
+    detector: Any, x0: Any, x1: Any, options: TrainingOptions
+) -> list[tuple[str, Any, Any]]:
     """The name, the rows or model, and the row weights of each class."""
     sources = named_classes(detector, x0, x1)
     weights: list[Any] = []
@@ -123,8 +125,8 @@ def _classes(detector: Any, x0: Any, x1: Any, options: Options) -> list[tuple[st
 
 
 def _sized_to_see_alpha(
-    loss: objectives.LogMiss, null: Examples, size: float, options: Options
-) -> Options:
+    loss: objectives.LogMiss, null: Examples, size: float, options: TrainingOptions
+) -> TrainingOptions:
     """Enlarge H0's batches and held-out rows until each can show α, or refuse."""
     needed = loss.rows / null.effective_share
     # The held-out loss leaves out one fold at a time.
@@ -142,7 +144,7 @@ def _sized_to_see_alpha(
     return dataclasses.replace(options, batch_size=size)
 
 
-def _needs_sampler(loss: Any, classes: list[Examples], options: Options) -> bool:
+def _needs_sampler(loss: Any, classes: list[Examples], options: TrainingOptions) -> bool:
     """Whether a batch of plain draws is too small to see α, and models can stand in for it."""
     if not isinstance(loss, objectives.LogMiss) or any(c.model is None for c in classes):
         return False
@@ -150,7 +152,9 @@ def _needs_sampler(loss: Any, classes: list[Examples], options: Options) -> bool
     return 4 * loss.rows > size and can_tilt(classes[0].model)
 
 
-def _sized_for_sampler(loss: objectives.LogMiss, null: Examples, options: Options) -> Options:
+def _sized_for_sampler(
+    loss: objectives.LogMiss, null: Examples, options: TrainingOptions
+) -> TrainingOptions:
     """A batch holds one draw of n rows from each stratum."""
     if options.batch_size and options.batch_size < _LEAST_STRATA * loss.n:
         raise loss.refusal(f"each step needs a batch_size of {_LEAST_STRATA * loss.n:,} or more")
@@ -169,13 +173,15 @@ def _batch_size(examples: Examples, is_rate: bool) -> int:
     return (256 if large_rows else 4096) if is_rate else 32 if large_rows else 128
 
 
-def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options: Options) -> Any:
+def _plan(
+    forward: Any, loss: Any, classes: list[Examples], rows: float, options: TrainingOptions
+) -> Any:
     """Fill in the defaults."""
     is_rate = isinstance(loss, objectives.RateObjective)
     size = options.batch_size or _batch_size(classes[0], is_rate)
     steps = 400 if is_rate else 2000 if math.isinf(rows) else np.clip(12 * rows / size, 1000, 20000)
     decay = 1.0 if is_rate or isinstance(loss, Partial) else 0.0
-    return loop.Plan(
+    return loop.TrainingPlan(
         forward,
         loss,
         [examples.pool for examples in classes],
@@ -185,12 +191,12 @@ def _plan(forward: Any, loss: Any, classes: list[Examples], rows: float, options
         patience=int(options.patience),
         optimizer=options.optimizer or loop.ADAM,
         batch_size=int(size),
-        cautious=is_rate,
+        warm_start=is_rate,
         reads=structure_fingerprint([forward, loss, jax.tree.map(Partial, options.optimizer)]),
     )
 
 
-def _stops(plan: loop.Plan, options: Options) -> Iterable[int]:
+def _stops(plan: loop.TrainingPlan, options: TrainingOptions) -> Iterable[int]:
     """The step that ends each round, from 0."""
     rounds, progress = options.rounds or loop.ROUNDS, options.progress
     stops = np.unique(np.linspace(0, plan.steps, min(rounds, plan.steps) + 1).astype(np.int32))
@@ -205,7 +211,7 @@ def _history(steps: Any, loss: Any, held_out: Any, kept_step: int) -> xr.Dataset
 
 
 def _optimize(
-    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, options: Options
+    plan: loop.TrainingPlan, splits: Any, key: jax.Array, weights: Any, options: TrainingOptions
 ) -> tuple[Any, list[xr.Dataset]]:
     """Run the rounds. With an array of keys, everything else has a first axis of runs too."""
     begin, advance = (
@@ -219,7 +225,7 @@ def _optimize(
         reports.append(np.asarray(report, np.float64).reshape(-1, 2))
         loop.check_finite(reports[-1][active], stop)
         rounds += active
-        active = np.asarray(run.strikes).ravel() < plan.patience
+        active = np.asarray(run.bad_rounds).ravel() < plan.patience
         if not active.any():
             break
     histories = []
@@ -228,7 +234,7 @@ def _optimize(
         rise, size = loss[1:].min() - held_out[0], abs(held_out[0])
         # Every round was worse than the start, on both sets of rows: nothing was learned.
         wasted = kept_step == 0 and min(rise, held_out[1:].min() - held_out[0]) > size / 10
-        if rise > 1 + size or (wasted and not plan.cautious):
+        if rise > 1 + size or (wasted and not plan.warm_start):
             raise ValueError(
                 f"training diverged: the loss rose from {held_out[0]:.3g} to {loss[-1]:.3g}. "
                 "Lower the learning rate"
@@ -238,19 +244,21 @@ def _optimize(
     return run.kept, histories
 
 
-def _optimize_closely(
-    plan: loop.Plan, splits: Any, key: jax.Array, weights: Any, options: Options
+def _optimize_with_restart(
+    plan: loop.TrainingPlan, splits: Any, key: jax.Array, weights: Any, options: TrainingOptions
 ) -> tuple[Any, list[xr.Dataset]]:
     """A run that overfitted before its first check is redone, with the steps of that one round."""
     kept, histories = _optimize(plan, splits, key, weights, options)
     early = np.array([history.kept_step == 0 for history in histories])
     rounds = options.rounds or loop.ROUNDS
-    if plan.cautious or not early.any() or plan.steps < 2 * rounds:
+    if plan.warm_start or not early.any() or plan.steps < 2 * rounds:
         return kept, histories
     short = dataclasses.replace(plan, steps=plan.steps // rounds)
-    redone, retold = _optimize(short, splits, key, weights, options)
+    redone, new_histories = _optimize(short, splits, key, weights, options)
     choose = jax.vmap(optax.tree.where) if key.ndim else optax.tree.where
-    histories = [new if e else old for e, new, old in zip(early, retold, histories, strict=True)]
+    histories = [
+        new if e else old for e, new, old in zip(early, new_histories, histories, strict=True)
+    ]
     return choose(early.reshape(key.shape), redone, kept), histories
 
 
@@ -261,7 +269,7 @@ def _fit(
     classes: list[Examples],
     sizes: list[list[float]],
     objective: Objective,
-    options: Options,
+    options: TrainingOptions,
 ) -> list[Fit]:
     """Train each detector on its own random rows: ``sizes[run][class]`` of them."""
     detectors = uncommitted(detectors)
@@ -299,7 +307,7 @@ def _fit(
         stages.insert(0, (_NAMED["cross_entropy"], dataclasses.replace(options, batch_size=None)))
     for stage, own in stages:
         plan = _plan(forward, stage, classes, capacities.max(), own)
-        weights, histories = _optimize_closely(plan, splits, keys, weights, own)
+        weights, histories = _optimize_with_restart(plan, splits, keys, weights, own)
     weights = uncommitted(weights)  # So that the detectors take rows from any one device.
     each = [jax.tree.map(lambda w, i=i: w[i] if many else w, weights) for i in range(len(runs))]
     if sampled:
@@ -365,7 +373,7 @@ def train(
         >>> round(float(ldp.train(jax.random.key(0), net, h0, h1).detector(2.5)), 1)
         2.0
     """
-    settings = Options(**options)
+    settings = TrainingOptions(**options)
     classes = [Examples(*own) for own in _classes(detector, x0, x1, settings)]
     return _fit(key, [detector], classes, [[c.count for c in classes]], objective, settings)[0]
 
@@ -397,7 +405,7 @@ def train_many(
     Returns:
         The fits, size by size: ``fits[i * seeds + j]`` is seed j at ``sizes[i]``.
     """
-    settings = Options(**options)
+    settings = TrainingOptions(**options)
     if isinstance(build, nnx.Module):
         raise ValueError("build makes each detector: pass lambda rngs: MLP(1, rngs=rngs)")
     _check_count("seeds", seeds, 1, MAX_RUNS)

@@ -101,13 +101,13 @@ def _enumerated(x: Floats, tilted: Tilted, copies: int, needed: Floats) -> Float
 def _power(cells: NDArray[np.int64], mass: Floats, size: int, copies: int) -> Floats:
     """The circular convolution of that many copies."""
     spectrum = np.fft.rfft(np.bincount(cells & (size - 1), mass, size))
-    alive = np.abs(spectrum) > 1e-18 ** (1 / copies)
+    significant = np.abs(spectrum) > 1e-18 ** (1 / copies)
     powered = np.zeros_like(spectrum)
-    powered[alive] = spectrum[alive] ** copies
+    powered[significant] = spectrum[significant] ** copies
     return np.fft.irfft(powered, size)
 
 
-def _smeared(mass: Floats, positions: Floats, step: float, t: float, needed: Floats) -> Floats:
+def _interpolated(mass: Floats, positions: Floats, step: float, t: float, needed: Floats) -> Floats:
     """The untilted mass beyond each needed sum, with every cell's mass spread across it."""
     edges = np.append(positions, positions[-1] + step) - step / 2
     beyond = _beyond(positions, mass, t, needed[-1] - step) * math.exp(t * step)
@@ -129,12 +129,13 @@ def _from_low_frequencies(
         return None
     step = width / _CELLS
     mass = np.fft.irfft(spectrum, _CELLS)
-    return _smeared(mass, low + step * np.arange(_CELLS), step, tilted.tilt, needed).clip(0)
+    return _interpolated(mass, low + step * np.arange(_CELLS), step, tilted.tilt, needed).clip(0)
 
 
 def _gridded(
     x: Floats, tilted: Tilted, copies: int, needed: Floats, span: float, sparse: bool, smooth: bool
 ) -> Floats | None:
+    """The untilted mass beyond each needed sum, by FFT on a grid that covers the tilted sum."""
     weights = tilted.weights
     mean = weights @ x
     deviation = math.sqrt(weights @ (x - mean) ** 2)
@@ -147,18 +148,21 @@ def _gridded(
 
     # Cells must be small beside the spread of the bulk, which outliers can hide from the variance.
     coarsest = min(deviation, (upper - lower) + abs(mean - median) * math.sqrt(copies))
+    # The typical size of the deviations that make up the variance: σ times the root kurtosis.
     stride = math.sqrt(weights @ ((x - mean) ** 2) ** 2) / deviation if deviation else math.inf
-    # Where a few long strides set the tilt, the bulk is still far out in its own tail.
+    # Where a few outliers set the tilt, the sum of the other draws is far out in its own tail,
+    # which takes finer cells.
     fineness = 0.04 if stride > deviation * math.sqrt(max(copies / 2, 9)) else 0.15
     wanted = fineness * max(min(deviation, upper - lower), coarsest / 8)
     size = max(width / wanted if wanted > 0 else 0, _FINE_CELLS if sparse else _CELLS)
     second, first = np.argpartition(weights, -2)[-2:]
-    # Low frequencies would miss a comb in the law of the sum, with teeth up to a stride apart.
-    combless = stride * max(tilted.tilt, 6.5 / reach) < 0.05 if reach else False
+    # The law of the sum may have periodic peaks, up to a stride apart. Low frequencies miss them,
+    # which is harmless only if the stride is small beside the scale on which the tail changes.
+    featureless = stride * max(tilted.tilt, 6.5 / reach) < 0.05 if reach else False
     too_wide = width / _MOST_CELLS > 0.3 * coarsest
-    if span > 0 and width / span < min(2 * size, _MOST_CELLS if not combless else _FINE_CELLS):
+    if span > 0 and width / span < min(2 * size, _MOST_CELLS if not featureless else _FINE_CELLS):
         step = span
-    elif too_wide or combless:
+    elif too_wide or featureless:
         return _from_low_frequencies(x, tilted, copies, needed, low, width)
     else:
         # The two heaviest points go on the grid, so that atoms such as a clip's are not smeared.
@@ -172,7 +176,7 @@ def _gridded(
     places = np.where(on_grid, np.rint(places), places)
     cells = np.floor(places).astype(np.int64)
     share = (places - cells) * weights
-    # A long grid whose own binning would blur any comb can show nothing that low frequencies miss.
+    # If binning alone would smooth such peaks away, low frequencies do as well as a long grid.
     blur = step * math.sqrt(copies * (share @ (cells + 1 - places)))
     if size > 2 * _CELLS and blur > stride:
         quick = _from_low_frequencies(x, tilted, copies, needed, low, width)
@@ -191,7 +195,7 @@ def _gridded(
     if smooth or not on_grid.all():
         both = np.concatenate([cells, cells + 1]), np.concatenate([weights - share, share])
         mass = _power(*both, size, copies)[order] - atoms
-        chances += _smeared(mass, positions, step, tilted.tilt, needed)
+        chances += _interpolated(mass, positions, step, tilted.tilt, needed)
     return np.maximum(chances, 0.0)
 
 
@@ -241,9 +245,8 @@ def sum_tail(
     tilted = tilt_to(kept, mass / kept_mass, 0.0)
     sparse = _is_sparse(tilted.weights, n)
     chances = None
-    short_lattice = (
-        n * (kept[-1] - kept[0]) < _CELLS * span
-    )  # There the grid is exact, and quicker.
+    # Where the sum takes few lattice values, the grid is exact and quicker than enumeration.
+    short_lattice = n * (kept[-1] - kept[0]) < _CELLS * span
     if not (smooth and span > 0) and (n == 2 or (sparse and n < 100 and not short_lattice)):
         chances = _enumerated(kept, tilted, n - 1, needed)
     if chances is None:

@@ -44,7 +44,7 @@ class Lattice(NamedTuple):
 def lattice_within(values: Floats, tolerance: float) -> Lattice:
     """Euclid's algorithm on the gaps between increasing values, each good to ``tolerance``."""
     gaps = np.diff(values)
-    # Values count as one only by their own rounding, not by that of a far larger one.
+    # Two values are equal if they differ by rounding at their own size, not at the largest one.
     gaps = gaps[gaps * np.abs(values).max() > tolerance * np.abs(values[1:])]
     extent = values[-1] - values[0]
     span = gaps.min(initial=extent)

@@ -124,6 +124,5 @@ def gauss_nodes(values: Floats, counts: Floats, starts: NDArray[np.intp]) -> tup
     left, right, share = two_point_rule(
         mean, np.maximum(second - mean**2, 1e-15), third - 3 * mean * second + 2 * mean**3
     )
-    return np.minimum(low + width * np.clip([left, right], 0, 1), high), mass * np.array(
-        [1 - share, share]
-    )
+    nodes = np.minimum(low + width * np.clip([left, right], 0, 1), high)
+    return nodes, mass * np.array([1 - share, share])

@@ -38,7 +38,7 @@ def first_nonnegative(
         ftol: Or when a value lies between 0 and this.
         bounds: Where to look.
         whole: Try whole numbers only.
-        crowded: Points near which ``f`` may change on any scale, however fine. There the crossing
+        crowded: Accumulation points, near which ``f`` may change on any scale. There the crossing
             is found to a thousandth of its distance from the point.
     """
     seen: dict[float, float] = {}
@@ -78,9 +78,9 @@ def first_nonnegative(
     low, high = bracket()
     for point in crowded:
         finest = just_past(point)
-        while high - low > max(1e-3 * min(abs(low - point), abs(high - point)), finest) and gap(
-            high
-        ):
+        while high - low > max(1e-3 * min(abs(low - point), abs(high - point)), finest):
+            if not gap(high):
+                break
             # Halve the logarithm of the distance, which reaches any scale in a few steps.
             near, far = sorted(max(abs(x - point), finest) for x in (low, high))
             middle = point + math.copysign(math.sqrt(near) * math.sqrt(far), low + high - 2 * point)

@@ -28,7 +28,7 @@ _UNDERFLOW = 1e-290
 _ROUNDING = np.finfo(float).eps
 
 
-class Figure(NamedTuple):
+class LogValue(NamedTuple):
     """The log of a chance or a mean time, and its derivative in each step's weight."""
 
     log: float
@@ -55,9 +55,9 @@ def _reaching(steps: Steps, weights: Floats, distances: Steps) -> Floats:
 
 
 def _far_influence(steps: Steps, weights: Floats, upper: int) -> Floats:
-    """For a chance that underflows: that of its form exp(−t·upper), where E exp(t s) = 1.
+    """The influence for a chance that underflows, from its form exp(−t·upper), E exp(t s) = 1.
 
-    Other plausible weights may make the chance large, and a limit finds them only by this.
+    Other plausible weights may make the chance large, and its upper limit needs this to find them.
     """
 
     def gap(t: float) -> float:
@@ -70,7 +70,7 @@ def _far_influence(steps: Steps, weights: Floats, upper: int) -> Floats:
     return upper * tilted / (weights @ (steps * tilted))
 
 
-def exit_up(steps: Steps, weights: Floats, lower: int, upper: int) -> tuple[Figure, Figure]:
+def exit_up(steps: Steps, weights: Floats, lower: int, upper: int) -> tuple[LogValue, LogValue]:
     """From 0, the chance of reaching ``upper`` before ``lower``, and the mean time to either."""
     states = np.arange(lower + 1, upper)
     sides = [_reaching(steps, weights, upper - states), np.ones(states.size), states[::-1] == 0]
@@ -78,20 +78,20 @@ def exit_up(steps: Steps, weights: Floats, lower: int, upper: int) -> tuple[Figu
     # A Toeplitz matrix read backward is its transpose, so the last column is the row of the start.
     visits, reach = visits[::-1], min(int(np.abs(steps).max()), states.size)
 
-    def figure(values: Floats, above: float) -> Figure:
+    def at_start(values: Floats, above: float) -> LogValue:
         if not (value := values[-lower - 1]) > _UNDERFLOW:
-            return Figure(-math.inf, _far_influence(steps, weights, upper))
+            return LogValue(-math.inf, _far_influence(steps, weights, upper))
         landed = np.concatenate([np.zeros(reach), values, np.full(reach, above)]) / value
         after = np.correlate(landed, visits)
-        return Figure(math.log(value), after[np.clip(steps, -reach, reach) + reach])
+        return LogValue(math.log(value), after[np.clip(steps, -reach, reach) + reach])
 
-    return figure(up, 1.0), figure(time, 0.0)
+    return at_start(up, 1.0), at_start(time, 0.0)
 
 
-def run_length(steps: Steps, weights: Floats, threshold: int) -> Figure:
+def run_length(steps: Steps, weights: Floats, threshold: int) -> LogValue:
     """The mean time until W ← max(0, W + s) reaches the threshold, by Page's renewal argument."""
     up, time = exit_up(steps, weights, -1, threshold)
-    return Figure(time.log - up.log, time.influence - up.influence)
+    return LogValue(time.log - up.log, time.influence - up.influence)
 
 
 def truncated(

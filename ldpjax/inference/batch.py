@@ -25,7 +25,7 @@ from ldpjax.inference.jump import log_jump
 from ldpjax.inference.likelihood import effective_samples, extreme_weights
 from ldpjax.inference.pareto import log_out_of_range
 from ldpjax.inference.pooling import SharedTail
-from ldpjax.inference.tail import Unseen
+from ldpjax.inference.tail import UnseenTail
 from ldpjax.results import Status, Verdict
 
 _BINS = 14
@@ -66,7 +66,11 @@ class BatchTail(Caching):
     """
 
     def __init__(
-        self, groups: Sequence[Points], unseen: Sequence[Unseen | None], span: float, ceiling: float
+        self,
+        groups: Sequence[Points],
+        unseen: Sequence[UnseenTail | None],
+        span: float,
+        ceiling: float,
     ) -> None:
         x, self._counts = _compressed(groups)
         self.samples = self._counts.sum(1)
@@ -81,7 +85,7 @@ class BatchTail(Caching):
         self._heavy = np.array([bool(tail and tail.heavy) for tail in unseen]) & math.isinf(ceiling)
         # Groups that share a fit are evaluated together.
         shared = {i: tail for i, tail in enumerate(unseen) if isinstance(tail, SharedTail)}
-        self._unseen: list[tuple[Any, Unseen]] = [
+        self._unseen: list[tuple[Any, UnseenTail]] = [
             (i, tail) for i, tail in enumerate(unseen) if tail and i not in shared
         ]
         if shared:
@@ -90,7 +94,7 @@ class BatchTail(Caching):
 
     @functools.cached_property
     def _influence(self) -> Floats:
-        """Of each point at each positive tilt. Below the mean, the first of them stands in."""
+        """Each point's influence at each positive tilt. Negative tilts reuse the smallest's."""
         return np.exp(_TILTS[_TILTS > 0, None] * (self._x - self._x[:, -1:])[:, None])
 
     @functools.cached_property
@@ -174,7 +178,7 @@ class BatchTail(Caching):
         seen, jump = self._log_tail(n, target, 1, confidence), self._log_jump(n, cut, confidence)
         upper = np.clip(np.logaddexp(seen, jump), self._floor(n, confidence), 0.0)
         out_of_range = log_out_of_range(n, self.samples, confidence)
-        if cut <= self._ceiling < math.inf:  # It takes so many unseen scores, even at the ceiling.
+        if cut <= self._ceiling < math.inf:  # The event needs this many unseen scores at the top.
             needed = np.ceil(
                 n * np.maximum(cut - self._top, 0) / np.maximum(self._ceiling - self._top, 1e-300)
             )

@@ -7,8 +7,8 @@ like the best for the lower. With one draw a cluster, that is the exact binomial
 may belong to two clusters, as a pair does to its identities, and the variance then counts every two
 draws that share either.
 
-Beyond the draws, the tail is fitted as for independent scores, of which they count as so many as
-would measure the tail's weight equally well.
+Beyond the draws, the tail is fitted as for independent scores. Their effective number is that of
+independent draws that would estimate the weight of the top third with the same variance.
 """
 
 from __future__ import annotations
@@ -73,9 +73,9 @@ class Clustered(Caching):
         rows: The number of scores behind them, which limits how far the tail is extrapolated.
         span: The step of the draws' lattice, or 0.
         ends: Values that the draws may crowd against.
-        laws: The law of T at its low limit, its best and its high limit, if the draws are partly
-            inferred or only stand for more.
-        max_index: What is known of the tail index from elsewhere.
+        laws: The law of T at its lower limit, estimate and upper limit, if some draws are inferred
+            or the draws are only a part of the data.
+        max_index: An upper limit on the tail index, known from other data.
     """
 
     def __init__(
@@ -138,7 +138,7 @@ class Clustered(Caching):
         alone, together = masses @ (heights - masses @ heights) ** 2, dot(residuals, residuals)
         most = 1 / dot(weights, weights)
         self.samples = float(min(alone / together, most) if together > 1e-12 * alone else most)
-        """How many independent draws these are worth in the tail."""
+        """The effective number of independent draws in the tail."""
 
     @cached(4)
     def _limits(self, confidence: float) -> tuple[Floats, Floats, Floats, float]:
@@ -180,7 +180,7 @@ class Clustered(Caching):
             return most, False
         if self.fit is None:
             return max(counted, min(most, upper[0])), False
-        # Where few clusters reach, the next might reach much further.
+        # Where few clusters have draws, a new cluster may have far more, so the fit bounds it too.
         fitted = float(self.log_fitted(cut, confidence)) if cut > self.fit.level else 0.0
         most = min(most, last_supported)
         fitted = max(fitted, self._floor)

@@ -34,7 +34,7 @@ def noise_parts(variance: Floats, skewness: Floats) -> tuple[Floats, Floats]:
     return means, variance * (1 - common * rare * apart**2)
 
 
-class Mixture(NamedTuple):
+class EffectsMixture(NamedTuple):
     """Normal laws for the effects."""
 
     weights: Floats
@@ -82,7 +82,7 @@ class _Binned(NamedTuple):
         mean, (shifts, within) = averaged(x), noise_parts(averaged(noise), averaged(skewness))
         return cls(counts, mean - shifts, within, averaged((x - mean[cell]) ** 2))
 
-    def fitted(self, mixture: Mixture, steps: int) -> tuple[float, Mixture]:
+    def fitted(self, mixture: EffectsMixture, steps: int) -> tuple[float, EffectsMixture]:
         """EM, with one step of Fisher scoring for each component. Also gives the likelihood."""
         best, last = (-math.inf, mixture), -math.inf
         for _ in range(steps):
@@ -100,36 +100,40 @@ class _Binned(NamedTuple):
                 once * precision,
             )
             variances = np.maximum(np.sum(twice * excess, (1, 2)) / twice.sum((1, 2)), 0)
-            mixture = Mixture(counts.sum((1, 2)) / counts.sum(), means, variances)
+            mixture = EffectsMixture(counts.sum((1, 2)) / counts.sum(), means, variances)
         return best
 
-    def grown(self, mixture: Mixture) -> tuple[float, Mixture]:
+    def grown(self, mixture: EffectsMixture) -> tuple[float, EffectsMixture]:
         """The best fit with one more component: half of the largest, or one for either tail."""
         weights, means, variances = mixture
         k = int(weights.argmax())
         halved, shift = np.where(np.arange(weights.size) == k, 0.5, 1.0), 0.7 * variances[k] ** 0.5
         kept = weights * halved, means - shift * (halved < 1), variances * halved
         tried = [
-            Mixture(*map(np.append, kept, (weights[k] / 2, means[k] + shift, variances[k] / 2)))
+            EffectsMixture(
+                *map(np.append, kept, (weights[k] / 2, means[k] + shift, variances[k] / 2))
+            )
         ]
         chances, x = mixture.responsibilities(*self[1:])[0].sum(1), NOISE_SHARES @ self.x
         deviates = (x - means @ chances) / np.sqrt(variances @ chances + self.noise)
         for far in (x[deviates.argmax()], x[deviates.argmin()]):
             added = 0.02, (far + means[k]) / 2, (far - means[k]) ** 2 / 8
-            tried.append(Mixture(*map(np.append, (0.98 * weights, means, variances / 2), added)))
+            tried.append(
+                EffectsMixture(*map(np.append, (0.98 * weights, means, variances / 2), added))
+            )
         best = max((self.fitted(start, 30) for start in tried), key=lambda fit: fit[0])
         return self.fitted(best[1], 200)
 
 
 def mixtures(
     x: Floats, noise: Floats, skewness: Floats, weights: Floats
-) -> tuple[Mixture, Mixture]:
+) -> tuple[EffectsMixture, EffectsMixture]:
     """The mixture that means of about unit size call for, and one normal law of the same moments.
 
     The second rests on the noise's variance alone, whatever its shape.
     """
     binned = _Binned.of(x, noise, skewness, weights)
-    fits = [binned.fitted(Mixture(np.ones(1), np.zeros(1), np.ones(1)), 200)]
+    fits = [binned.fitted(EffectsMixture(np.ones(1), np.zeros(1), np.ones(1)), 200)]
     while len(fits) < _MOST_COMPONENTS:
         if (richer := binned.grown(fits[-1][1]))[0] < fits[-1][0] + _WORTH_A_COMPONENT:
             break
@@ -137,4 +141,4 @@ def mixtures(
     precision = 1 / (fits[0][1].variances + noise)
     mean = np.average(x, weights=weights * precision)
     variance = np.average((x - mean) ** 2 - noise, weights=weights * precision**2)
-    return fits[-1][1], Mixture(np.ones(1), np.array([mean]), np.array([max(variance, 0.0)]))
+    return fits[-1][1], EffectsMixture(np.ones(1), np.array([mean]), np.array([max(variance, 0.0)]))

@@ -70,11 +70,11 @@ def spread_scores(rows: Floats) -> Floats | None:
     return next((feature.rows.astype(float) for feature in _features(rows)[1:]), None)
 
 
-def _deviate(x: Floats, lag: int) -> float:
+def _autocorrelation_z(x: Floats, lag: int) -> float:
     """A centered series' autocorrelation in standard errors.
 
-    Of the usual standard error and one from the products themselves, the larger keeps the test
-    honest both for rare spikes and for their absence.
+    It takes the larger of the usual standard error and one from the products themselves, so that
+    the test keeps its level whether or not the series has rare spikes.
     """
     products = x[lag:] * x[:-lag]
     variance = max(dot(products, products), dot(x, x) ** 2 / x.size)
@@ -87,11 +87,11 @@ def _strongest_lag(feature: _Feature) -> tuple[int, float]:
     lags, size = max(min(x.size // 10, 4096), 1), 2 ** (x.size.bit_length() + 1)
     products = np.fft.irfft(np.abs(np.fft.rfft(x, size)) ** 2, size)[1 : lags + 1]
     lag = int(np.abs(products).argmax()) + 1
-    deviate = _deviate(feature.rows[: 8 * _SPECTRUM_ROWS].astype(float), lag)
+    deviate = _autocorrelation_z(feature.rows[: 8 * _SPECTRUM_ROWS].astype(float), lag)
     return lag, 2 * lags * float(ndtr(-abs(deviate)))
 
 
-def echo(rows: Floats) -> int:
+def dominant_lag(rows: Floats) -> int:
     """The lag at which the rows are most strongly related, or 0."""
     lags = map(_strongest_lag, _features(rows[: 8 * _SPECTRUM_ROWS])[:1])
     return next((lag for lag, chance in lags if chance < _FALSE_DETECTIONS["lags"]), 0)
@@ -133,12 +133,12 @@ def _scales(feature: _Feature) -> Iterator[tuple[float, float]]:
         third = rows * (20 * length**2 - 36 * length + 16 + skew**2 * (5 * length - 4))
         shape = 4 * variance**3 / max(third, 1e-3 * variance**1.5) ** 2
         deviate = (form + 2 * length - 1) / math.sqrt(variance)
-        # Longer windows are few, and can afford the finer steps that a burst needs to be seen
-        # whole.
+        # Long windows are few, so lengths between powers of two are tried too, to match a burst.
         windows = {2: pairs} if length <= 4 else {}
         if length >= 4:
             windows |= {3: pairs[1:] + blocks[:-2], 4: pairs[2:] + pairs[:-2]}
-        # Where a window could lie wholly among the ties at one end, its extremes are a lattice too.
+        # Extremes count as discrete if any value is a large atom, or if a window could well lie
+        # wholly among the ties at one end.
         extremes = [
             _extremes(
                 x, k * length * log_mgf, tilts, discrete or x.size * end ** (k * length) > 0.01
@@ -179,8 +179,9 @@ def sorted_segments(rows: Floats, lengths: Indices) -> NDArray[np.bool_]:
 
 
 def is_dependent(rows: Floats, tests: int = 1) -> bool:
-    """Independent rows are flagged about 4 times in 1,000, over all of ``tests`` such calls.
+    """Whether any test rejects independence.
 
+    Independent rows are flagged about 4 times in 1,000, over all of ``tests`` such calls.
     Rows that are sorted by score carry no order to test, and count as independent.
     """
     if rows.size < _FEWEST_ROWS or sorted_segments(rows, np.array([rows.size]))[0]:

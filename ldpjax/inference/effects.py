@@ -1,4 +1,4 @@
-"""What a subject with L rows would have given with more of them.
+"""The mean of n rows of a subject that has only L < n of them, by empirical Bayes.
 
 A subject's observed mean is its effect plus the noise of L rows, so taking it as the mean of n > L
 rows would count noise that is no longer there. Each subject is drawn into one component of the
@@ -22,8 +22,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from ldpjax.exact.convolution import Floats, dot
-from ldpjax.inference.deconvolution import NOISE_SHARES, Mixture, mixtures, noise_parts
-from ldpjax.inference.noise import Noise
+from ldpjax.inference.deconvolution import NOISE_SHARES, EffectsMixture, mixtures, noise_parts
+from ldpjax.inference.noise import SubjectNoise
 
 _NORMAL_ROWS = 20
 _MOST_SKEWNESS, _MOST_KURTOSIS = 0.75, 2.0
@@ -52,18 +52,20 @@ def _strata(lengths: Any) -> list[Any]:
     return [np.flatnonzero(stratum[octave] == k) for k in range(stratum[-1] + 1)]
 
 
-def _length_matters(x: Floats, noise: Floats, lengths: Any, error: float, worth: float) -> bool:
+def _length_matters(
+    x: Floats, noise: Floats, lengths: Any, error: float, independent_share: float
+) -> bool:
     """Whether the effects' mean or variance differs between the shorter subjects and the longer.
 
     Every split between strata is tried. ``error`` is the noise's relative standard error, and
-    ``worth`` the share of the subjects that count as independent.
+    ``independent_share`` the effective number of subjects over their actual number.
     """
     strata, deviates = _strata(lengths), [0.0]
     for k in range(1, len(strata)):
         sides = np.concatenate(strata[:k]), np.concatenate(strata[k:])
-        for values, doubt in ((x, 0.0), ((x - x.mean()) ** 2 - noise, error)):
-            variance = sum(values[side].var() / (worth * side.size) for side in sides)
-            variance += (doubt * (noise[sides[0]].mean() - noise[sides[1]].mean())) ** 2
+        for values, uncertainty in ((x, 0.0), ((x - x.mean()) ** 2 - noise, error)):
+            variance = sum(values[side].var() / (independent_share * side.size) for side in sides)
+            variance += (uncertainty * (noise[sides[0]].mean() - noise[sides[1]].mean())) ** 2
             gap = values[sides[0]].mean() - values[sides[1]].mean()
             deviates.append(abs(gap) / math.sqrt(variance + 1e-300))
     return bool(max(deviates) > -ndtri(_LENGTH_MATTERS / (2 * len(deviates))))
@@ -77,11 +79,11 @@ class Effects:
         lengths: Its number of rows.
         noise: The noise within subjects.
         span: The lattice step of the scores, or 0.
-        independent: How many independent subjects these are worth.
+        independent: The effective number of independent subjects.
     """
 
     def __init__(
-        self, means: Floats, lengths: Any, noise: Noise, span: float, independent: float
+        self, means: Floats, lengths: Any, noise: SubjectNoise, span: float, independent: float
     ) -> None:
         self._noise, self._center, count = noise, float(np.median(means)), means.size
         variance = noise.variance(lengths)
@@ -103,23 +105,24 @@ class Effects:
         )
         self._near_normal &= noise.kurtosis / terms <= _MOST_KURTOSIS
 
-        worth, error = independent / count, math.hypot(noise.error, noise.bias)
-        apart = _length_matters(self._x, self._own, lengths, error, worth)
+        independent_share, error = independent / count, math.hypot(noise.error, noise.bias)
+        stratified = _length_matters(self._x, self._own, lengths, error, independent_share)
         self._fitted, self._normal = (_Components(*np.zeros((3, count))) for _ in range(2))
         self._mean, self._mean_error, self._variance_error, self._typical_noise = np.zeros(
             (4, count)
         )
         self._bounded = np.zeros(count, bool)
-        for members in _strata(lengths) if apart else [np.arange(count)]:
-            self._fit(members, lengths[members], worth)
+        for members in _strata(lengths) if stratified else [np.arange(count)]:
+            self._fit(members, lengths[members], independent_share)
 
-    def _fit(self, members: Any, lengths: Any, worth: float) -> None:
+    def _fit(self, members: Any, lengths: Any, independent_share: float) -> None:
         """One law for these subjects."""
         fitted = self._near_normal[members]
         if fitted.sum() < min(max(_FEWEST_IN_A_STRATUM, members.size / 5), members.size / 2):
             self._bounded[members], fitted = ~fitted, np.ones(members.size, bool)
-        # Even so, a mean of few rows has a heavy tail if its own spread is uncertain.
-        weights = worth * np.minimum(lengths / min(np.median(lengths), _NORMAL_ROWS), 1)[fitted]
+        # A mean of few rows has a heavy tail, since its own spread is uncertain, so it weighs less.
+        weights = np.minimum(lengths / min(np.median(lengths), _NORMAL_ROWS), 1)[fitted]
+        weights *= independent_share
         x, own = self._x[members][fitted], self._own[members][fitted]
         laws = mixtures(x, own, self._skewness[members][fitted], weights)
         for components, law in zip((self._fitted, self._normal), laws, strict=True):
@@ -132,7 +135,7 @@ class Effects:
         # The effects' variance is measured net of the noise in the means that weigh most.
         self._typical_noise[members] = np.average(own, weights=weights * precision**2)
 
-    def _components(self, law: Mixture, members: Any, fitted: Any) -> _Components:
+    def _components(self, law: EffectsMixture, members: Any, fitted: Any) -> _Components:
         shifts = self._shifts[:, members]
         chances = law.responsibilities(self._x[members] - shifts, self._within[members])[0]
         chances = np.where(fitted, chances, law.weights[:, None, None] * NOISE_SHARES[:, None])
@@ -179,7 +182,7 @@ class Effects:
         bounded, seen, cells = self._bounded[chosen], self._seen[chosen], self._cells[chosen]
         none = np.where(bounded | (not self._noise.settled), self._mean[chosen], central)
         least, most = (np.where(bounded, seen + way * cells, central) for way in (-1, 1))
-        doubt = np.minimum(2 * (1 - share), 1)
-        low -= doubt * np.maximum(low - np.minimum(least, none), 0)
-        high += doubt * np.maximum(np.maximum(most, none) - high, 0)
+        uncertainty = np.minimum(2 * (1 - share), 1)
+        low -= uncertainty * np.maximum(low - np.minimum(least, none), 0)
+        high += uncertainty * np.maximum(np.maximum(most, none) - high, 0)
         return [self._center + self._unit * x for x in (central, low, high)]

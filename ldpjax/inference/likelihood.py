@@ -6,7 +6,7 @@ weights through the mean of each point's influence g, and the extreme weightings
 wⱼ ∝ 1/(a − gⱼ). Recomputing the probability under them carries skewness and the nonlinearity in n,
 which a standard error does not. As in the exact binomial interval, the upper limit counts one more
 score at the top, since a sample that happens to lack large scores looks more precise than it is,
-and the lower limit moves the top score to the bottom, since it may be a fluke.
+and the lower limit moves the top score to the bottom, since it may be an outlier.
 """
 
 from __future__ import annotations
@@ -42,24 +42,25 @@ def extreme_weights(counts: Floats, influence: Floats, confidence: float, direct
         counts[..., -1] = np.maximum(counts[..., -1] - 1, 1e-6 * counts[..., -1])
     total = counts.sum(-1, keepdims=True)
     weights = counts / total
-    lag = -direction * influence
-    lag -= lag.min(-1, keepdims=True)
-    mean = _sum(weights, lag)
+    deficit = -direction * influence
+    deficit -= deficit.min(-1, keepdims=True)
+    mean = _sum(weights, deficit)
     varies = mean > 0
-    lag /= np.where(varies, mean, 1.0)
+    deficit /= np.where(varies, mean, 1.0)
     allowed = stdtrit(np.maximum(total - 2, 1), (1 + confidence) / 2) ** 2 / (2 * total)
 
-    # The weights are w/(1 + pull·lag). Their divergence from w is nearly a power of the pull, so
-    # Newton's method in logs takes few steps.
-    log_pull = np.log(2 * allowed / np.maximum(_sum(weights, (lag - 1) ** 2), 1e-30)) / 2
+    # The weights are w/(1 + λ·deficit), for a Lagrange multiplier λ. Their divergence from w is
+    # nearly a power of λ, so Newton's method in logs takes few steps.
+    log_multiplier = np.log(2 * allowed / np.maximum(_sum(weights, (deficit - 1) ** 2), 1e-30)) / 2
     for _ in range(_NEWTON_STEPS):
-        pulled = np.exp(log_pull) * lag
-        kept = 1 / (1 + pulled)
+        scaled = np.exp(log_multiplier) * deficit
+        kept = 1 / (1 + scaled)
         first = _sum(weights, kept)
-        divergence = np.maximum(_sum(weights, np.log1p(pulled)) + np.log(first), 1e-300)
+        divergence = np.maximum(_sum(weights, np.log1p(scaled)) + np.log(first), 1e-300)
         gap = np.where(varies, np.log(allowed / divergence), 0.0)
         if np.abs(gap).max() < 1e-4:
             break
         slope = np.maximum(_sum(weights, (kept - first) ** 2) / first, 1e-300)
-        log_pull = np.clip(log_pull + np.clip(gap * divergence / slope, -4, 4), -40, 40)
+        step = np.clip(gap * divergence / slope, -4, 4)
+        log_multiplier = np.clip(log_multiplier + step, -40, 40)
     return weights * kept / first

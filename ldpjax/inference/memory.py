@@ -26,7 +26,7 @@ def jackknife_error(values: Floats) -> Floats:
     return values[1:].std(0) * math.sqrt(len(values) - 2)
 
 
-class Memory(Caching):
+class BlockVariances(Caching):
     """The variances of one series' sums.
 
     Each comes as an array for the block jackknife: from the whole series, and then from all but one
@@ -56,13 +56,13 @@ class Memory(Caching):
             predicted = variances[j] + (lengths[j + 1 :] - lengths[j]) * slopes[j]
             gaps = np.abs(np.log(np.maximum(variances[j + 1 :] / predicted, 1e-9)))
             if np.all(gaps <= 0.02 + errors[j + 1 :] * np.where(np.arange(gaps.size) < 3, 2, 3.5)):
-                # That shows only that what remains is hidden by noise, so go one step further.
+                # Dependence may remain below the noise, so take the next length.
                 return int(lengths[j + 1]) if slopes[j + 1] > 0 else int(lengths[j])
         return None
 
     @functools.cached_property
     def reach(self) -> int:
-        """A length that also holds dependence too weak to detect: √m rows, as for batch means."""
+        """A length that outlasts dependence too weak to detect: √m rows, as for batch means."""
         return min(max(self.length or self.longest, math.isqrt(self.rows)), self.longest)
 
     @functools.cached_property
@@ -75,7 +75,7 @@ class Memory(Caching):
 
     @cached(1024)
     def variance(self, length: int) -> Floats:
-        """Of the sum of that many rows."""
+        """The variance of the sum of that many rows."""
         if not length:
             return np.zeros(self.batches + 1)
         squares = self._squares(length)
@@ -85,7 +85,7 @@ class Memory(Caching):
         return self._unbiased(jackknifed(sums) / jackknifed(sizes), length)
 
     def extended(self, n: int, length: int | None = None) -> Floats:
-        """That of a sum of n rows, measured up to ``length`` and in proportion from there."""
+        """The variance of a sum of n rows: measured up to ``length``, and linear from there."""
         length = length or self.length or self.longest
         if n <= length:
             return self.variance(n)
@@ -94,7 +94,7 @@ class Memory(Caching):
         return self.variance(length) + (n - length) * np.maximum(slope, 0.0)
 
     def missed(self, length: int, long: int | None) -> float:
-        """How much of the dependence blocks of that length miss, for each part that they hold.
+        """The long-run variance that blocks of that length miss, over the part that they capture.
 
         A miss of up to 5% of the variance, which sampling error alone gives, counts as less than 1.
         """

@@ -15,7 +15,7 @@ _SETTLED = 0.2
 """The share of the noise that may be extrapolated past the longest subjects."""
 
 
-class Noise(NamedTuple):
+class SubjectNoise(NamedTuple):
     """The variance of a subject's mean of ℓ rows about its effect: spread × factor(ℓ)/ℓ.
 
     It comes from the Allan variance A(ℓ), half the mean squared difference between adjacent means
@@ -29,7 +29,7 @@ class Noise(NamedTuple):
         limit: The factor for a very long mean.
         error: Its relative standard error.
         bias: How much of it was extrapolated, as a share.
-        settled: Whether the subjects are long enough to show where their rows' memory ends.
+        settled: Whether the subjects are longer than their rows' serial dependence.
         skewness: That of one row's noise.
         kurtosis: Its excess kurtosis.
     """
@@ -45,7 +45,7 @@ class Noise(NamedTuple):
     kurtosis: float
 
     @classmethod
-    def of(cls, windows: Windows) -> Noise | None:
+    def of(cls, windows: Windows) -> SubjectNoise | None:
         """None if the subjects have too few second rows to measure it, or none that differ."""
         counts = windows.counts(2, 1)
         if counts.sum() < _FEWEST_CONTRASTS:

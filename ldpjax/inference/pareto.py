@@ -65,15 +65,15 @@ class _Laws(NamedTuple):
     index: Any
     log_scale: Any
 
-    def _stretched(self, x: Any) -> Any:
+    def _argument(self, x: Any) -> Any:
         return self.index * self.power * x**self.power * np.exp(-self.log_scale)
 
     def log_density(self, x: Any) -> Any:
-        return -(1 / self.index + 1) / self.power * np.log1p(self._stretched(x))
+        return -(1 / self.index + 1) / self.power * np.log1p(self._argument(x))
 
     def log_beyond(self, x: Any) -> Any:
         """The integral of the density from x on, which is an incomplete beta function."""
-        a, b, y = 1 / (self.index * self.power), 1 / self.power, self._stretched(x)
+        a, b, y = 1 / (self.index * self.power), 1 / self.power, self._argument(x)
         share = betainc(a, b, 1 / (1 + y))
         y = np.maximum(y, 1e-300)
         # Where that underflows, the first term of its continued fraction is good to 1e-5.
@@ -145,7 +145,7 @@ class _Profile(NamedTuple):
 
     @classmethod
     def of(cls, cells: _Cells, powers: Floats, deviates: float) -> _Profile:
-        """Zoom in on the indices that lie within so many standard errors of each power's best."""
+        """Refine the grid of indices, within so many standard errors of each power's best."""
         power, index = powers[:, None], np.tile(_INDICES, (powers.size, 1))
         # Start where a generalized Pareto law of x^λ has the right median.
         median = cells.middles[np.searchsorted(np.cumsum(cells.counts), cells.counts.sum() / 2)]
@@ -210,7 +210,7 @@ class _Profile(NamedTuple):
         return _Laws(*np.concatenate(found, axis=1))
 
 
-class _Fit(NamedTuple):
+class _TailFit(NamedTuple):
     """Cells in units of their extent, measured from ``origin``."""
 
     origin: float
@@ -220,13 +220,13 @@ class _Fit(NamedTuple):
     profile: _Profile
 
     @classmethod
-    def of(cls, cells: _Cells, origin: float, powers: Floats) -> _Fit:
+    def of(cls, cells: _Cells, origin: float, powers: Floats) -> _TailFit:
         unit = float(cells.middles[cells.counts.size // 4] - origin) or 1.0
         scaled = _Cells(np.minimum((cells.edges - origin) / unit, 1e60), cells.counts)
         return cls(origin, unit, scaled, powers, _Profile.of(scaled, powers, _deviates(CONFIDENCE)))
 
     def p_values(self) -> tuple[float, float]:
-        """For the top scores lying too far out, and for a misfit of any other kind."""
+        """Two p-values: for the top scores lying too far out, and for any other misfit."""
         (edges, counts), best = self.cells, self.profile.best
         hazard = -best.log_survival(edges, edges[0])
         above = np.cumsum(counts[::-1])[::-1]
@@ -236,7 +236,7 @@ class _Fit(NamedTuple):
         within = np.where(counts > 1, 1 - widths / np.expm1(widths), widths / 2)
         exposure = np.cumsum((counts * (hazard[:-1] + within))[::-1])[::-1]
         spacings = np.maximum(exposure - above * hazard[:-1], 0)
-        # Neighbouring sums nearly repeat each other, so one for each factor of 4 is a test.
+        # Neighbouring sums are highly correlated, so each factor of 4 in rank counts as one test.
         tests = 1 + math.log(max(above[0], 1.0), 4)
         expected = np.maximum(-above[0] * np.diff(np.exp(-hazard[:-1]), append=0.0), 1e-300)
         deviance = 2 * xlogy(counts, counts / expected).sum()
@@ -298,10 +298,10 @@ class ParetoTail(Caching):
         # A lattice that is more than rounding may well take the end's own value.
         self._end = min(near, default=math.inf) if span < 1e-6 else math.inf
         span = span if math.isinf(self._end) else 0.0
-        self._points, self._span = Points(self._warped(points.values), points.counts), span
+        self._points, self._span = Points(self._transformed(points.values), points.counts), span
         self._evidence = _Cells.of(self._points, span, self._usual).evidence()
 
-    def _warped(self, x: Any) -> Any:
+    def _transformed(self, x: Any) -> Any:
         return x if math.isinf(self._end) else -np.log(np.maximum(self._end - x, 1e-320))
 
     @property
@@ -310,11 +310,11 @@ class ParetoTail(Caching):
         return self._evidence > _HEAVY_EVIDENCE and math.isinf(self._end)
 
     @functools.cached_property
-    def _broad(self) -> _Fit:
+    def _broad(self) -> _TailFit:
         # Past 250 m^¼ scores, the model's own error would outweigh the sampling error.
         most = min(self.samples / 3, 250 * self.samples**0.25)
         cells = _Cells.of(self._points, self._span, max(most, self._usual))
-        return _Fit.of(cells, min(self._points.quantile(0.5), cells.edges[0]), _POWERS)
+        return _TailFit.of(cells, min(self._points.quantile(0.5), cells.edges[0]), _POWERS)
 
     @functools.cached_property
     def _overruled(self) -> ParetoTail | None:
@@ -323,38 +323,36 @@ class ParetoTail(Caching):
             return None
         return self._with(self._broad)
 
-    def _with(self, fit: _Fit) -> ParetoTail:
+    def _with(self, fit: _TailFit) -> ParetoTail:
         other = copy.copy(self)
         other._fit, other._overruled = fit, None
         return other
 
     @functools.cached_property
-    def _fit(self) -> _Fit:
+    def _fit(self) -> _TailFit:
         """The fit to the most scores that the largest ones agree with."""
         fit = self._broad
         outliers, misfit = fit.p_values()
         wanted, fits = self._usual, outliers > _OVERRULED and misfit > _MISFIT
         while not fits and wanted >= 2:
             cells = _Cells.of(self._points, self._span, wanted)
-            fit = _Fit.of(cells, cells.edges[0], np.ones(1))
+            fit = _TailFit.of(cells, cells.edges[0], np.ones(1))
             outliers, misfit = fit.p_values()
             # Scores that fall off faster than the lightest law are bounded by it, fit or not.
             lightest = fit.profile.best.index == _INDICES[0]
-            wanted, fits = (
-                wanted / 4,
-                outliers > _OVERRULED and (lightest or misfit > _PARETO_MISFIT),
-            )
+            fits = outliers > _OVERRULED and (lightest or misfit > _PARETO_MISFIT)
+            wanted /= 4
         return fit
 
     def refitted(self, exceedances: float) -> ParetoTail:
         """The generalized Pareto fit to so many of the top scores, to show what the level does."""
         cells = _Cells.of(self._points, self._span, exceedances)
-        return self._with(_Fit.of(cells, cells.edges[0], np.ones(1)))
+        return self._with(_TailFit.of(cells, cells.edges[0], np.ones(1)))
 
     def _score(self, x: float) -> float:
         """The score at a point of the fit's own scale."""
-        warped = float(self._fit.origin + self._fit.unit * x)
-        return warped if math.isinf(self._end) else self._end - math.exp(-warped)
+        transformed = float(self._fit.origin + self._fit.unit * x)
+        return transformed if math.isinf(self._end) else self._end - math.exp(-transformed)
 
     @property
     def level(self) -> float:
@@ -417,7 +415,7 @@ class ParetoTail(Caching):
     def log_survival(self, x: Any, confidence: float, direction: int = 1) -> Any:
         """log P(score > x) above the level: its upper limit (+1), best guess (0) or lower limit."""
         fit, (scale, hazard) = self._fit, self._envelope(confidence, direction)
-        excess = (self._warped(x) - fit.origin) / fit.unit - fit.cells.edges[0]
+        excess = (self._transformed(x) - fit.origin) / fit.unit - fit.cells.edges[0]
         excess = np.clip(excess, 0, 1e100)
         log_p = -np.expm1(np.interp(np.log1p(excess / scale), _GRID, hazard))
         horizon, rate = self._horizon(confidence)

@@ -1,7 +1,7 @@
 """Counting the errors of a mean of n scores, when only m scores exist to count on.
 
 Each trial draws n of the scores with replacement. More trials remove the counting error, but not
-the luck of the m scores themselves, which a binomial interval ignores. The infinitesimal jackknife
+the sampling error of the m scores, which a binomial interval ignores. The infinitesimal jackknife
 measures that from the same trials: the influence of row j on log P is how much more often than n/m
 it occurs in a trial that errs, and the variance of log P is the sum of the squared influences.
 """

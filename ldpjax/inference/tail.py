@@ -30,7 +30,7 @@ _JUMP_DECIDES = math.log(1000.0)
 _TILTS = np.geomspace(1e-2, 1e2, 24)
 
 
-class Unseen(Protocol):
+class UnseenTail(Protocol):
     """What is known of the scores beyond the largest."""
 
     @property
@@ -57,7 +57,7 @@ def log_floor(samples: float) -> float:
     return -math.log(REACH * samples) - 1e-9
 
 
-class Tail(Caching):
+class MeanTail(Caching):
     """Answers for P(T ≥ cut), where the cut is clear of ties.
 
     Args:
@@ -74,14 +74,14 @@ class Tail(Caching):
         points: Points,
         span: float,
         ceiling: float,
-        unseen: Unseen | None,
+        unseen: UnseenTail | None,
         smooth: bool = False,
         distribution_free: bool = False,
     ) -> None:
         self.samples, self._raw = points.total, points
         self._ceiling, self._unseen, self._smooth = ceiling, unseen, smooth
         self._largest = points.values[-1] + span / 2
-        # Standard units, reached without rounding: a score is the origin, a power of two the unit.
+        # The origin is a score and the unit a power of two, so standardizing rounds nothing.
         # Scores that crowd against a top near 0 keep their digits only if the origin is that top.
         top, middle = float(points.values[-1]), points.quantile(0.5)
         self._origin = top if abs(top) < 1e-6 * abs(middle) else middle
@@ -95,7 +95,9 @@ class Tail(Caching):
         self._headroom = (ceiling - points.values[-1]) / self._unit
         # Without a fitted tail: how far above the largest score an unseen one may sit.
         steps_up = not unseen and may_step_up(points, span)
-        self._leap = self._headroom if distribution_free else min(self._span, self._headroom)
+        self._unseen_height = (
+            self._headroom if distribution_free else min(self._span, self._headroom)
+        )
         self._steps_up = self._headroom > 0 and (steps_up or distribution_free)
         self._needed = float(verdicts.needed_for_a_bound(self.samples))
 
@@ -126,7 +128,7 @@ class Tail(Caching):
     ) -> float:
         """The tail under the plausible weights that move it furthest in that direction."""
         if direction > 0 and self._steps_up:
-            return self._range_limit(n, total, confidence, self._leap)
+            return self._range_limit(n, total, confidence, self._unseen_height)
         if found.log_p == -math.inf:
             return -math.inf
         influence = self._x if np.ptp(found.influence) < 1e-6 else found.influence
@@ -135,7 +137,7 @@ class Tail(Caching):
 
     @functools.cached_property
     def _table(self) -> TiltTable:
-        """The other scores of a sum. One more sits at the top, for a second unseen score."""
+        """The LMGF of the ordinary scores. One is added at the top, for a second unseen score."""
         counts = np.append(self._counts[:-1], self._counts[-1] + 1) / (self.samples + 1)
         return TiltTable.of(self._x[None], counts, np.append(-_TILTS[::-2], _TILTS))
 
@@ -233,7 +235,7 @@ class Tail(Caching):
         seen = self._limit(n, total, found, confidence, 1)
         enough = support >= ENOUGH_SAMPLES and not (self.heavy and self._rests_on_one(n, found))
         status = Status(verdicts.tail_status(found.log_p, seen, jump, enough, self.heavy, bounded))
-        upper = _joined(seen, jump)
+        upper = _sum_of_terms(seen, jump)
         fitted = status != Status.OK and jump > seen
         if support < self._needed:
             reach = verdicts.log_extrapolation(self.samples) if self._unseen else 0.0
@@ -254,7 +256,7 @@ class Tail(Caching):
         if math.isinf(self._ceiling) and cut < self._raw.values[-1]:
             seen, jump = self.rough_upper(n, cut, confidence)
             if seen < jump - _JUMP_DECIDES:
-                return _joined(seen, jump)
+                return _sum_of_terms(seen, jump)
         return self.assess(n, cut, confidence, False).upper
 
     @cached(4)
@@ -308,7 +310,7 @@ class Tail(Caching):
         return Verdict(rate, lower, upper, Status.OK)
 
 
-def _joined(seen: float, jump: float) -> float:
+def _sum_of_terms(seen: float, jump: float) -> float:
     """The sum of a limit's two terms. A negligible first term counts the same however small."""
     return min(float(np.logaddexp(max(seen, jump - _JUMP_DECIDES), jump)), 0.0)
 

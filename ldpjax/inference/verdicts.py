@@ -27,7 +27,7 @@ _JUMP_DOMINATES = math.log(100.0)
 
 
 def needed_for_a_bound(samples: Any) -> Any:
-    """A small sample still bounds the tail near its mean, where a fifth of it is in play."""
+    """The effective samples behind an upper limit: 20, or a fifth of a small sample."""
     return np.minimum(np.maximum(samples / 5, 1.5), ENOUGH_SAMPLES)
 
 
@@ -49,7 +49,7 @@ def tail_status(plugin: Any, seen: Any, jump: Any, enough: Any, heavy: Any, boun
 
 
 def exponent_status(rate: Any, support: Any, heavy: Any) -> Any:
-    """The same for an error exponent. One of 0 needs no tail."""
+    """The status of an error exponent. An exponent of 0 holds even under a heavy tail."""
     short = np.where(np.isinf(rate), Status.BEYOND_DATA, Status.TOO_FEW_SAMPLES)
     light = np.where(support >= ENOUGH_SAMPLES, Status.OK, short)
     return np.where(heavy & (rate > 0), Status.HEAVY_TAIL, light)

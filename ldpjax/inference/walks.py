@@ -1,4 +1,4 @@
-"""What a sample of whole, bounded steps shows about a walk: its figures, and their limits.
+"""What a sample of whole, bounded steps shows about a walk: estimates, and their limits.
 
 Limits come from reweighting the steps, as for the tail of a mean. The ends of the steps' range
 count as possible whether or not they were seen, so no limit rests on a fitted tail.
@@ -20,8 +20,8 @@ from ldpjax.inference.likelihood import effective_samples, extreme_weights
 from ldpjax.inference.verdicts import ENOUGH_SAMPLES
 from ldpjax.results import CONFIDENCE, Status, Verdict
 
-Question = Callable[[Floats], walk.Figure]
-"""A figure of the walk, as a function of the steps' weights."""
+Functional = Callable[[Floats], walk.LogValue]
+"""A chance or a mean time of the walk, as a function of the steps' weights."""
 
 
 def with_ends(points: Points, low: float, high: float) -> Points:
@@ -43,23 +43,23 @@ class SampledWalk:
         self.steps, self._counts = points.values.astype(np.int64), points.counts
         self._weights = points.counts / points.total
 
-    def _extreme(self, question: Question, direction: int) -> Floats:
-        """The plausible weights that move the figure furthest in that direction."""
+    def _extreme(self, functional: Functional, direction: int) -> Floats:
+        """The plausible weights that move the functional furthest in that direction."""
         weights = self._counts.copy()
         weights[[0, -1]] += 1  # So that the walk can go either way, whatever was seen.
         weights /= weights.sum()
         # The influence changes with the weights, so it is taken again at the first answer.
         for _ in range(2):
-            influence = direction * question(weights).influence
+            influence = direction * functional(weights).influence
             order = np.argsort(influence, kind="stable")
             moved = extreme_weights(self._counts[order], influence[order], CONFIDENCE, 1)
             weights = moved[np.argsort(order)]
         return weights
 
-    def _limit(self, question: Question, direction: int) -> float:
-        return question(self._extreme(question, direction)).log
+    def _limit(self, functional: Functional, direction: int) -> float:
+        return functional(self._extreme(functional, direction)).log
 
-    def _exit(self, lower: int, upper: int, part: int) -> Question:
+    def _exit(self, lower: int, upper: int, part: int) -> Functional:
         return lambda weights: walk.exit_up(self.steps, weights, lower, upper)[part]
 
     def log_exit_limit(self, lower: int, upper: int) -> float:
@@ -72,8 +72,8 @@ class SampledWalk:
 
     def log_run_length(self, threshold: int, direction: int = 0) -> float:
         """A CUSUM's log mean run length (0), or its lower (−1) or upper (+1) limit."""
-        question = functools.partial(walk.run_length, self.steps, threshold=threshold)
-        return self._limit(question, direction) if direction else question(self._weights).log
+        functional = functools.partial(walk.run_length, self.steps, threshold=threshold)
+        return self._limit(functional, direction) if direction else functional(self._weights).log
 
     def truncated(self, lower: int, upper: int, n: int, final: float) -> tuple[Verdict, Floats]:
         """For a walk cut short at n: its chance of ending high, and its mean length with limits.

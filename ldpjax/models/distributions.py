@@ -21,7 +21,7 @@ from ldpjax.devices import full_precision
 from ldpjax.models import variates
 from ldpjax.models.foreign import confined, is_numpyro
 from ldpjax.models.functions import Function, as_child, call, pure
-from ldpjax.models.pytree import Keyed, Pytree
+from ldpjax.models.pytree import Fingerprinted, Pytree
 from ldpjax.theory.lmgf import is_traced
 
 Shape = tuple[int, ...]
@@ -193,7 +193,7 @@ class IID(Pytree):
         return self.model.log_prob(x)
 
 
-class _Foreign(Pytree):
+class _UserModel(Pytree):
     """A user's own model object, whose methods may read anything."""
 
     def __init__(self, model: Any) -> None:
@@ -202,7 +202,7 @@ class _Foreign(Pytree):
             self.log_prob = pure(model.log_prob)
 
 
-class _Lifted(Pytree):
+class _TracedUserModel(Pytree):
     """A user's own model object that reads tracers. Its methods are traced for a single draw."""
 
     static = ("shape",)
@@ -263,5 +263,5 @@ def pure_model(model: Model) -> Any:
     if is_numpyro(model) or isinstance(model, Pytree):
         return confined(model)
     if jax.tree_util.all_leaves([_checked(model)]):
-        return _Lifted(model) if _reads_tracers(model) else _Foreign(model)
-    return Keyed(model, ("sample", "log_prob", "support"))
+        return _TracedUserModel(model) if _reads_tracers(model) else _UserModel(model)
+    return Fingerprinted(model, ("sample", "log_prob", "support"))

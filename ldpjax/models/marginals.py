@@ -80,7 +80,7 @@ def _tabulated(law: Any, table: Partial | None, shape: Shape, name: str) -> Marg
     return Marginal(law, Partial(_by_table, table), shape)
 
 
-class _Counts(Pytree):
+class _FloatCounts(Pytree):
     """A NumPyro law of integers, for counts that are held as floats."""
 
     def __init__(self, law: Any) -> None:
@@ -111,7 +111,7 @@ def _of_numpyro(law: Any) -> Marginal:
         law = confined(law)
         table = quantiles.decoder(law, numpyro, _pilot(law)) if has_density(law) else None
     return _tabulated(
-        _Counts(law) if table and law.support.is_discrete else law, table, shape, name
+        _FloatCounts(law) if table and law.support.is_discrete else law, table, shape, name
     )
 
 
@@ -137,7 +137,7 @@ def _from_line(y: Any, low: float, high: float) -> tuple[Any, Any]:
     return x, log_gap - np.logaddexp(0, -np.abs(y))
 
 
-class _Density(Pytree):
+class _TabulatedDensity(Pytree):
     """A log density, interpolated between nodes on the real line."""
 
     static = ("bounded",)
@@ -155,7 +155,7 @@ class _Density(Pytree):
         return jnp.where((x < self.low) | (x > self.high), -jnp.inf, value)
 
 
-class _Mass(Pytree):
+class _TabulatedMass(Pytree):
     """Log probabilities, interpolated across the counts that the table skips."""
 
     def __init__(self, values: Any, log_mass: Any, widths: Any) -> None:
@@ -203,7 +203,7 @@ def _scipy_continuous(law: Any, quartiles: Any, name: str) -> Marginal:
     table = quantiles.continuous(
         free, log_density + log_slope, lambda y: _from_line(y, low, high)[0], log_ends
     )
-    return _tabulated(_Density(free, log_density, low, high), table, (), name)
+    return _tabulated(_TabulatedDensity(free, log_density, low, high), table, (), name)
 
 
 def _scipy_discrete(law: Any, median: float, name: str) -> Marginal:
@@ -216,7 +216,7 @@ def _scipy_discrete(law: Any, median: float, name: str) -> Marginal:
         widths, middle = np.rint(quantiles.widths_of(values)), int(np.searchsorted(values, median))
         log_mass = _outward(law.logpmf, values, np.log(widths), middle)
     table = quantiles.discrete(values, log_mass, widths, jnp.result_type(float))
-    return _tabulated(_Mass(values, log_mass, widths), table, (), name)
+    return _tabulated(_TabulatedMass(values, log_mass, widths), table, (), name)
 
 
 def _is_scipy(law: Any) -> bool:

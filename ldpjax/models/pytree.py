@@ -35,8 +35,8 @@ class Pytree:
         return f"{type(self).__name__}({fields})"
 
 
-class Keyed(Pytree):
-    """Some attributes of a user's pytree, compiled again when its methods read something new.
+class Fingerprinted(Pytree):
+    """A user's pytree, with a fingerprint that forces a new compilation when its code changes.
 
     JAX knows a pytree by its class, whatever variables the methods of that class now read.
     """

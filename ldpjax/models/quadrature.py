@@ -44,7 +44,7 @@ _DISAGREEMENT = 0.02
 _LOG_TILTS = (-14.0, 9.0)
 
 
-class _Grid(NamedTuple):
+class _Quadrature(NamedTuple):
     """Draws (m, ...), and for each its log weight, whether it is on the rim, and its half."""
 
     draws: jax.Array
@@ -53,7 +53,7 @@ class _Grid(NamedTuple):
     odd: Any = None
 
 
-def _standard(shape: tuple[int, ...], reach: ArrayLike) -> tuple[_Grid, jax.Array]:
+def _standard(shape: tuple[int, ...], reach: ArrayLike) -> tuple[_Quadrature, jax.Array]:
     """The midpoint rule on (−reach, reach) along each element, and its finest spacing."""
     size = math.prod(shape)
     if size not in _NODES:
@@ -67,14 +67,16 @@ def _standard(shape: tuple[int, ...], reach: ArrayLike) -> tuple[_Grid, jax.Arra
     u = (index - (nodes - 1) / 2) * step
     rim = ((index == 0) | (index == nodes - 1)).any(-1)
     log_widths = jnp.log(jnp.cosh(u) * step).sum(-1)
-    return _Grid(jnp.sinh(u).reshape(-1, *shape), log_widths, rim, index.sum(-1) % 2 == 1), step
+    return _Quadrature(
+        jnp.sinh(u).reshape(-1, *shape), log_widths, rim, index.sum(-1) % 2 == 1
+    ), step
 
 
 def _total(values: jax.Array) -> jax.Array:
     return values.reshape(len(values), -1).sum(-1)
 
 
-def _location_scale(model: LocationScale) -> _Grid:
+def _location_scale(model: LocationScale) -> _Quadrature:
     is_laplace = isinstance(model, Laplace)
     grid, step = _standard(model.shape, 200.0 if is_laplace else 40.0)
     loc, scale = jax.lax.stop_gradient((model.loc, model.scale))
@@ -89,7 +91,7 @@ def _location_scale(model: LocationScale) -> _Grid:
     return grid._replace(draws=x, log_weights=grid.log_weights + _total(log_density))
 
 
-def _any_density(model: Any) -> _Grid:
+def _any_density(model: Any) -> _Quadrature:
     """A grid placed by the quartiles of a few draws, on the real line or mapped to the support."""
     inner = model.model if isinstance(model, IID) else model
     draw = draw_of(model)
@@ -128,7 +130,7 @@ def _any_density(model: Any) -> _Grid:
     return grid._replace(draws=x, log_weights=log_weights, rim=grid.rim | lost)
 
 
-def _grid(model: Any) -> _Grid:
+def _grid(model: Any) -> _Quadrature:
     if isinstance(model, LocationScale):
         return _location_scale(model)
     if isinstance(model, Simulator):
@@ -140,10 +142,12 @@ def _grid(model: Any) -> _Grid:
         raise ValueError(f"quadrature takes at most {MAX_PIXELS} pixels; got {size}")
     images = as_float(jnp.arange(2**size)[:, None] >> jnp.arange(size) & 1)
     images = images.reshape(-1, *model.shape)
-    return _Grid(images, _total(model.log_prob(images)))
+    return _Quadrature(images, _total(model.log_prob(images)))
 
 
-def _trusted_tilt(x: jax.Array, log_weights: jax.Array, grid: _Grid) -> tuple[jax.Array, jax.Array]:
+def _trusted_tilt(
+    x: jax.Array, log_weights: jax.Array, grid: _Quadrature
+) -> tuple[jax.Array, jax.Array]:
     """The largest positive tilt of the standard scores x that is resolved, and whether all are."""
 
     def resolved(log_tilt: jax.Array) -> jax.Array:
@@ -163,7 +167,7 @@ def _trusted_tilt(x: jax.Array, log_weights: jax.Array, grid: _Grid) -> tuple[ja
     return jnp.where(low > least, jnp.exp(low), 0.0), high == most
 
 
-def _levelled(scores: jax.Array, log_weights: jax.Array) -> jax.Array:
+def _merge_top_ties(scores: jax.Array, log_weights: jax.Array) -> jax.Array:
     """Scores that differ from the largest only by rounding become one atom."""
     fixed, weights = jax.lax.stop_gradient((scores, jax.nn.softmax(log_weights)))
     rounding = (
@@ -174,7 +178,7 @@ def _levelled(scores: jax.Array, log_weights: jax.Array) -> jax.Array:
     return jnp.where(level, likeliest + (scores - fixed), scores)
 
 
-def _without_overflow(grid: _Grid, scores: jax.Array) -> tuple[_Grid, jax.Array]:
+def _without_overflow(grid: _Quadrature, scores: jax.Array) -> tuple[_Quadrature, jax.Array]:
     """Drop far nodes whose score overflows, as log cosh x does. Their neighbours join the rim."""
     lost = ~jnp.isfinite(scores) & (grid.log_weights < _LOG_NEGLIGIBLE)
     cube = lost.reshape(next((n,) * size for size, n in _NODES.items() if n**size == lost.size))
@@ -195,7 +199,7 @@ def _build(score: Any, model: Any, span: Any) -> tuple[Lmgf, jax.Array]:
     if grid.rim is not None:
         grid, scores = _without_overflow(grid, scores)
     finite = jnp.isfinite(scores).all()
-    scores = -_levelled(-_levelled(scores, grid.log_weights), grid.log_weights)
+    scores = -_merge_top_ties(-_merge_top_ties(scores, grid.log_weights), grid.log_weights)
     lmgf = empirical_lmgf(jnp.where(finite, scores, jnp.nan), grid.log_weights, span)
     if grid.rim is None:
         return lmgf, finite

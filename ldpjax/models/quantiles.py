@@ -48,7 +48,7 @@ def _rows(table: jax.Array, z: jax.Array) -> jax.Array:
     return jnp.broadcast_to(index, z.shape) * table.shape[-1]
 
 
-# Each lookup is a program of its own, so that the sampler does not take its tests for switches.
+# Each lookup is jitted alone, so the sampler does not take its comparisons for the user's own.
 @jax.jit
 def _interpolate(table: jax.Array, z: jax.Array) -> jax.Array:
     position = jnp.clip(z, -_REACH, _REACH - 1) * _PER_UNIT
@@ -109,8 +109,8 @@ def _floored(log_mass: Any) -> Any:
     return xp.where(xp.isfinite(log_mass) & (log_mass > NEGLIGIBLE), log_mass, NEGLIGIBLE)
 
 
-def _bridges_a_valley(free: Any, table: Any) -> Any:
-    """Whether a cell leaps between two modes, and so would spread their mass over the gap."""
+def _spans_a_gap(free: Any, table: Any) -> Any:
+    """Whether a cell spans two modes, and so would spread their mass over the gap."""
     xp = _xp(table)
     widths, steps = xp.diff(free, axis=0), xp.diff(table, axis=0)
     rounding = xp.finfo(table.dtype).eps ** 0.5 * xp.abs(table[2:-3])
@@ -118,7 +118,7 @@ def _bridges_a_valley(free: Any, table: Any) -> Any:
     return (distinct & (widths[2:-2] > 1.5 * xp.maximum(widths[:-4], widths[4:]))).any(0)
 
 
-def _unless_wrong(values: Any, right: Any) -> Any:
+def _if_valid(values: Any, right: Any) -> Any:
     """Tables along the last axis, for the device. Wrong ones are None, or NaN if traced."""
     if is_traced(right):
         return jnp.moveaxis(jnp.where(right, values, jnp.nan), 0, -1)
@@ -155,7 +155,7 @@ def continuous(
     found = look_up(xp.moveaxis(scores[:-1], 0, -1), xp.moveaxis(free, 0, -1))
     found, limit = xp.moveaxis(found, -1, 0), float(np.finfo(jnp.result_type(float)).max) / 2
     table = xp.clip(onto(found), -limit, limit)
-    table = _unless_wrong(table, whole & ~_bridges_a_valley(found, table))
+    table = _if_valid(table, whole & ~_spans_a_gap(found, table))
     return None if table is None else Partial(_interpolate, table)
 
 
@@ -192,10 +192,10 @@ def discrete(values: Any, log_mass: Any, widths: Any, dtype: Any) -> Partial | N
             return None
         values, cells, safe = (x[used[0] : used[-1] + 1] for x in (values, cells, safe))
     scores, whole = _laplace_scores(cells)
-    if (last := _unless_wrong(values, whole)) is None:
+    if (last := _if_valid(values, whole)) is None:
         return None
     last = last if is_traced(last) else np.moveaxis(values, 0, -1).astype(dtype)
-    return Partial(_count, _unless_wrong(scores, whole), last, _unless_wrong(safe, whole))
+    return Partial(_count, _if_valid(scores, whole), last, _if_valid(safe, whole))
 
 
 def widths_of(values: Any) -> Any:

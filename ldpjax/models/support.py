@@ -21,7 +21,7 @@ from numpyro.distributions import constraints, transforms
 from numpyro.distributions.util import sum_rightmost
 
 from ldpjax.fingerprint import structure_fingerprint
-from ldpjax.models.pytree import Keyed
+from ldpjax.models.pytree import Fingerprinted
 
 Ends = tuple[Any, Any]
 _WRAPPERS = dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution
@@ -290,4 +290,4 @@ def confine(model: Any) -> Any:
     """The distribution as a model. It has no ``log_prob`` unless that is the law of its draws."""
     if isinstance(model, Confined):
         return model
-    return Confined(model) if _has_density(model) else Keyed(model, ("sample",))
+    return Confined(model) if _has_density(model) else Fingerprinted(model, ("sample",))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Group(NamedTuple):
-    """One group's figures at a threshold. ``error`` is None unless n was given."""
+    """One group's results at a threshold. ``error`` is None unless n was given."""
 
     name: str
     rows: int
@@ -142,7 +142,7 @@ class Source(Caching, abc.ABC):
         return None
 
     def by_group(self, n: int | None, threshold: float, sign: int) -> list[Group]:
-        """The figures of each group, if there are groups."""
+        """The results of each group, if there are groups."""
         return []
 
     def distribution_free(self) -> Source:

@@ -205,11 +205,9 @@ class IndependentGroups(Grouped):
         if n == 1:
             return self._pooled.assess(1, threshold, sign, confidence, lower)
         found = super().assess(n, threshold, sign, confidence, lower)
-        return (
-            found
-            if self._many
-            else found._replace(upper=self.log_upper(n, threshold, sign, confidence))
-        )
+        if self._many:
+            return found
+        return found._replace(upper=self.log_upper(n, threshold, sign, confidence))
 
     def log_upper(self, n: int, threshold: float, sign: int, confidence: float) -> float:
         if n == 1 or (cut := self.cut(n, threshold, sign)) > self.ceiling(sign):

@@ -14,7 +14,7 @@ from ldpjax.exact.points import Points
 from ldpjax.inference.certified import Certificate
 from ldpjax.inference.pareto import REACH, ParetoTail
 from ldpjax.inference.summary import LEADING_ROWS, Summary
-from ldpjax.inference.tail import Tail, Unseen, is_open_ended
+from ldpjax.inference.tail import MeanTail, UnseenTail, is_open_ended
 from ldpjax.inference.verdicts import ENOUGH_SAMPLES, log_extrapolation
 from ldpjax.inference.windows import Count
 from ldpjax.results import CONFIDENCE, Status, Verdict, binomial_interval
@@ -27,7 +27,7 @@ class Independent(Sample):
 
     Args:
         summary, bounds: The scores, and their range.
-        ordered: Whether independence was only found, so that the rows' order can still refute it.
+        ordered: Whether independence was tested and not declared, so the rows may still refute it.
         shared: For each sign, a tail that these scores share with others, if any.
     """
 
@@ -36,7 +36,7 @@ class Independent(Sample):
         summary: Summary,
         bounds: Range = UNBOUNDED,
         ordered: bool = False,
-        shared: Callable[[int], Unseen | None] | None = None,
+        shared: Callable[[int], UnseenTail | None] | None = None,
     ) -> None:
         super().__init__(summary, bounds)
         self.ordered, self.shared = ordered and not summary.is_sorted, shared
@@ -48,14 +48,14 @@ class Independent(Sample):
             return None
         return ParetoTail(points, self.lattice(1).span, (*NATURAL_ENDS, ceiling))
 
-    def unseen(self, sign: int) -> Unseen | None:
+    def unseen(self, sign: int) -> UnseenTail | None:
         """What lies beyond the most extreme score."""
         return (self.shared and self.shared(sign)) or self.fit(sign)
 
     @cached(2)
-    def side(self, sign: int) -> Tail:
+    def side(self, sign: int) -> MeanTail:
         points = self.summary.points.oriented(sign)
-        return Tail(points, self.lattice(1).span, self.ceiling(sign), self.unseen(sign))
+        return MeanTail(points, self.lattice(1).span, self.ceiling(sign), self.unseen(sign))
 
     def assess(
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
@@ -124,9 +124,9 @@ class _DistributionFree(Independent):
     """Bounded scores, of which any that went unseen may lie at the end of the range."""
 
     @cached(2)
-    def side(self, sign: int) -> Tail:
+    def side(self, sign: int) -> MeanTail:
         points, span = self.summary.points.oriented(sign), self.lattice(1).span
-        return Tail(points, span, self.ceiling(sign), None, distribution_free=True)
+        return MeanTail(points, span, self.ceiling(sign), None, distribution_free=True)
 
 
 def _counted(rows: Floats, n: int, threshold: float, sign: int) -> tuple[Count, Verdict]:

@@ -24,7 +24,7 @@ Range = tuple[float, float]
 UNBOUNDED: Range = (-math.inf, math.inf)
 
 NATURAL_ENDS = (0.0, 1.0, -1.0)
-"""Where probabilities, losses and cosines end, in either sign."""
+"""The ends of the range of probabilities, losses and cosines, and of their negatives."""
 
 IMPOSSIBLE = Verdict(-math.inf, -math.inf, -math.inf, Status.OK, "range")
 
@@ -56,7 +56,7 @@ class Sample(Source):
             upper = binomial_interval(count.events / count.windows * trials, trials, confidence)[1]
             found = found._replace(upper=max(upper, found.upper), status=Status.CONTRADICTED)
         if found.status == Status.OK and found.plugin > math.log(0.5):
-            # A likely event is in doubt through its complement, whose unseen tail counts too.
+            # A likely event takes its lower limit from its complement, which has an unseen tail.
             other = self.log_upper(n, threshold, -sign, confidence)
             found = found._replace(lower=math.log(-math.expm1(other)) if other < 0 else -math.inf)
         return Estimate.of(*found)

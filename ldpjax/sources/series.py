@@ -1,9 +1,9 @@
 """Scores that form a stationary series: n observations are n consecutive rows.
 
 The n rows are taken as a few blocks, whose tail is computed as for independent scores and then
-corrected for what crosses the joins. Short blocks have more effective samples, so each n takes the
-shortest that hold the dependence: in the level, in the spread, and in the rare bursts that neither
-variance shows. Where two such blocks are more than n rows, windows of n rows are counted instead.
+corrected for dependence between the blocks. Short blocks have more effective samples, so each n
+takes the shortest that outlast the dependence: in the mean, in the variance, and in rare bursts,
+which show in neither. Where n rows are less than two such blocks, windows of n rows are counted.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from scipy.special import gammainc
 
 from ldpjax.caching import cached
 from ldpjax.exact.points import Points
+from ldpjax.inference.blocks import BlockCorrection, block_tables
 from ldpjax.inference.clustered import FINENESS
 from ldpjax.inference.deviates import TiltTable
-from ldpjax.inference.joins import Joins, block_tables
-from ldpjax.inference.memory import Memory
+from ldpjax.inference.memory import BlockVariances
 from ldpjax.inference.pareto import ParetoTail
-from ldpjax.inference.tail import Tail, is_open_ended, may_step_up
+from ldpjax.inference.tail import MeanTail, is_open_ended, may_step_up
 from ldpjax.inference.windows import CONTRADICTION, Count
 from ldpjax.results import CONFIDENCE, Status, Verdict
 from ldpjax.sources.independent import Independent
@@ -39,7 +39,7 @@ _LONG = 2**12
 """This many blocks stand for the limit of large n."""
 
 
-class _Plan(NamedTuple):
+class _Blocking(NamedTuple):
     """n rows as so many blocks of one length."""
 
     n: int
@@ -48,11 +48,12 @@ class _Plan(NamedTuple):
     bursts: bool = False
 
     @classmethod
-    def of(cls, n: int, length: int) -> _Plan:
+    def of(cls, n: int, length: int) -> _Blocking:
         return cls(n, length, round(n / length))
 
 
-def _gap(memory: Memory, n: int, length: int, long: int | None) -> float:
+def _gap(memory: BlockVariances, n: int, length: int, long: int | None) -> float:
+    """How far apart, in logs, two block lengths put the variance of a sum of n rows."""
     two_lengths, whole = memory.extended(n, length)[0], memory.extended(n, long)[0]
     return abs(math.log(two_lengths / whole)) if min(two_lengths, whole) > 0 else math.inf
 
@@ -64,7 +65,7 @@ class Series(Unknown):
 
     @functools.cached_property
     def _spread_length(self) -> int:
-        """The shortest block that holds the drift in the spread."""
+        """The shortest block that outlasts the serial dependence of the variance."""
         length, spreads = 1, self.spreads
         while spreads and length < spreads.longest:
             if _gap(spreads, _LONG * spreads.longest, length, None) <= _SMALL_GAP:
@@ -97,80 +98,88 @@ class Series(Unknown):
         return max(self.rows.size / length * min(*shares, 1.0), 2.0)
 
     @functools.cached_property
-    def _alone(self) -> Independent:
+    def _as_independent(self) -> Independent:
         return Independent(self.summary, self.bounds)
 
     @cached(2)
     def _end(self, sign: int) -> float:
-        """Where single scores end at a tie, so do their means."""
+        """The largest value that a mean can take: the top score if it is an atom of the range."""
         points = self.summary.points.oriented(sign)
-        goes_on = self._alone.fit(sign) or may_step_up(points, self.lattice(1).span)
+        goes_on = self._as_independent.fit(sign) or may_step_up(points, self.lattice(1).span)
         return self.ceiling(sign) if goes_on else float(points.values[-1])
 
     @cached(64)
-    def _blocks(self, length: int, sign: int, smooth: bool, bursts: bool) -> Tail:
+    def _blocks(self, length: int, sign: int, smooth: bool, bursts: bool) -> MeanTail:
         values, counts = self._means(length).oriented(sign)
         points = Points(values, counts * self._samples(length) / counts.sum())
         span, ceiling, unseen = self.lattice(length).span, self._end(sign), None
         if is_open_ended(points, ceiling):
             # A mean's tail index is at most that of its terms, which far more scores measure.
             # Blocks look heavier than that for as far as bursts or a drifting spread matter.
-            single = self._alone.fit(sign)
+            single = self._as_independent.fit(sign)
             index = single.index_limit(CONFIDENCE) if single else 0.0
             drifts = bursts or self._spread_length > (self.memory or 0)
             unseen = ParetoTail(points, span, max_index=math.inf if drifts else index)
-        return Tail(points, span, ceiling, unseen, smooth)
+        return MeanTail(points, span, ceiling, unseen, smooth)
 
-    def _tail_of(self, plan: _Plan, sign: int) -> Tail:
-        uneven = plan.blocks * plan.length != plan.n
-        return self._blocks(plan.length, sign, uneven and self.lattice(1).span > 0, plan.bursts)
+    def _tail_of(self, blocking: _Blocking, sign: int) -> MeanTail:
+        uneven = blocking.blocks * blocking.length != blocking.n
+        return self._blocks(
+            blocking.length, sign, uneven and self.lattice(1).span > 0, blocking.bursts
+        )
 
     @cached(64)
     def _tables(self, length: int, sign: int) -> tuple[TiltTable, TiltTable]:
         return block_tables(self.sums, length, sign)
 
     @cached(256)
-    def _joins(self, plan: _Plan, sign: int, confidence: float) -> Joins:
-        tables, samples = self._tables(plan.length, sign), self._samples(plan.length)
-        long = max(self.memory or self.sums.longest, plan.length)
-        return Joins.of(self.sums, tables, *plan[:3], samples, long, confidence)
+    def _correction(self, blocking: _Blocking, sign: int, confidence: float) -> BlockCorrection:
+        tables, samples = self._tables(blocking.length, sign), self._samples(blocking.length)
+        long = max(self.memory or self.sums.longest, blocking.length)
+        return BlockCorrection.of(self.sums, tables, *blocking[:3], samples, long, confidence)
 
     def _by_blocks(
-        self, plan: _Plan, cut: float, sign: int, confidence: float, lower: bool
+        self, blocking: _Blocking, cut: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
-        tail, joins = self._tail_of(plan, sign), self._joins(plan, sign, confidence)
+        tail, correction = (
+            self._tail_of(blocking, sign),
+            self._correction(blocking, sign, confidence),
+        )
         if cut > (end := self._end(sign)):  # The limit at the end holds beyond it.
             upper = self._by_blocks(
-                plan,
-                end - max(self.lattice(plan.n).span / 2, 4 * math.ulp(end)),
+                blocking,
+                end - max(self.lattice(blocking.n).span / 2, 4 * math.ulp(end)),
                 sign,
                 confidence,
                 False,
             ).upper
             return Verdict(-math.inf, -math.inf, upper, Status.BEYOND_DATA, "blocks")
-        found = tail.assess(plan.blocks, cut, confidence, lower)
+        found = tail.assess(blocking.blocks, cut, confidence, lower)
         # Negative correlation narrows the bulk, but takes nothing from one wild score.
         upper = max(
-            joins.apply(found.upper, 1),
-            min(tail.log_jump(plan.blocks, cut, confidence), found.upper),
+            correction.apply(found.upper, 1),
+            min(tail.log_jump(blocking.blocks, cut, confidence), found.upper),
         )
-        plugin, least = joins.apply(found.plugin, 0), joins.apply(found.lower, -1)
+        plugin, least = correction.apply(found.plugin, 0), correction.apply(found.lower, -1)
         return found._replace(plugin=plugin, lower=least, upper=upper, method="blocks")
 
-    def _p_value(self, plan: _Plan, sign: int) -> float:
-        """For the series having more extreme stretches of n rows than these blocks predict."""
-        if plan.n > self.sums.longest:
+    def _p_value(self, blocking: _Blocking, sign: int) -> float:
+        """Tests whether the series has more extreme windows of n rows than the blocks predict."""
+        if blocking.n > self.sums.longest:
             return 1.0
-        values, counts = self._means(plan.n).oriented(sign)
-        windows, joins = self._samples(plan.n), self._joins(plan, sign, CONFIDENCE)
+        values, counts = self._means(blocking.n).oriented(sign)
+        windows, correction = (
+            self._samples(blocking.n),
+            self._correction(blocking, sign, CONFIDENCE),
+        )
         beyond = np.cumsum(counts[::-1]) * windows / counts.sum()
         chances = []
         for i in np.unique(
             np.searchsorted(beyond, [0, 2, 8, windows / 30, windows / 4]).clip(max=values.size - 1)
         ):
-            cut = values[-1 - i] - 1e-6 * self.single_bulk[1] - self.lattice(plan.n).span / 2
+            cut = values[-1 - i] - 1e-6 * self.single_bulk[1] - self.lattice(blocking.n).span / 2
             chance = math.exp(
-                joins.apply(self._tail_of(plan, sign).log_plugin(plan.blocks, cut), 0)
+                correction.apply(self._tail_of(blocking, sign).log_plugin(blocking.blocks, cut), 0)
             )
             # Fewer than one window's worth is still one event, which any window could have been.
             seen, trials = (beyond[i], windows) if beyond[i] >= 1 else (1, counts.sum())
@@ -178,8 +187,8 @@ class Series(Unknown):
         return float(min(chances))
 
     @cached(2)
-    def _enough(self, sign: int) -> tuple[int, bool] | None:
-        """A block that holds all of the dependence, and whether rare bursts made it that long."""
+    def _sufficient_length(self, sign: int) -> tuple[int, bool] | None:
+        """A block length that outlasts all dependence, and whether rare bursts set it."""
         if self.memory is None:
             return None
         longest = self.sums.longest
@@ -189,7 +198,7 @@ class Series(Unknown):
         bursts = self.memory > 16 and abs(neighbours) < _SMALL_GAP / 2
         while length < longest:
             scales = [length << j for j in range(1, longest.bit_length())]
-            chance, n = min((self._p_value(_Plan.of(n, length), sign), n) for n in scales)
+            chance, n = min((self._p_value(_Blocking.of(n, length), sign), n) for n in scales)
             if chance >= CONTRADICTION:
                 break
             length, bursts = n, True
@@ -197,27 +206,27 @@ class Series(Unknown):
         return min(_LONGER_BURSTS * length if bursts else length, longest), bursts
 
     @cached(1024)
-    def _plan(self, n: int, sign: int) -> _Plan | None:
-        if n == 1 or (found := self._enough(sign)) is None:
+    def _blocking(self, n: int, sign: int) -> _Blocking | None:
+        if n == 1 or (found := self._sufficient_length(sign)) is None:
             return None
         enough, bursts = found
         if n >= (2 if bursts else 3) * enough:
-            return _Plan.of(n, enough)._replace(bursts=bursts)
+            return _Blocking.of(n, enough)._replace(bursts=bursts)
         for length in () if bursts else (max(round(n / 3), 1), (n + 1) // 2):
-            plan = _Plan.of(n, length)
-            if self._holds_variances(n, length) and self._p_value(plan, sign) >= CONTRADICTION:
-                return plan
+            blocking = _Blocking.of(n, length)
+            if self._holds_variances(n, length) and self._p_value(blocking, sign) >= CONTRADICTION:
+                return blocking
         return None
 
     def assess(
         self, n: int, threshold: float, sign: int, confidence: float, lower: bool
     ) -> Verdict:
         if self.single[1] == 0:
-            return self._alone.assess(n, threshold, sign, confidence, lower)
+            return self._as_independent.assess(n, threshold, sign, confidence, lower)
         if (cut := self.cut(n, threshold, sign)) > self.ceiling(sign):
             return IMPOSSIBLE
-        if plan := self._plan(n, sign):
-            found = self._by_blocks(plan, cut, sign, confidence, lower)
+        if blocking := self._blocking(n, sign):
+            found = self._by_blocks(blocking, cut, sign, confidence, lower)
             if found.status and n <= self.sums.longest:  # Windows may be extrapolated further.
                 counted = self.counted(n, cut, sign, confidence)
                 if counted.upper < found.upper and counted.extrapolated:
@@ -225,7 +234,8 @@ class Series(Unknown):
             short = lower and found.status == Status.TOO_FEW_SAMPLES
             if (
                 short
-                and self._alone.assess(n, threshold, sign, confidence, False).status == Status.OK
+                and self._as_independent.assess(n, threshold, sign, confidence, False).status
+                == Status.OK
             ):
                 return found._replace(status=Status.DEPENDENT_ROWS)
             return found
@@ -236,20 +246,20 @@ class Series(Unknown):
     def count(self, n: int, threshold: float, sign: int, log_p: float) -> Count:
         found = super().count(n, threshold, sign, log_p)
         # Where the answer is itself this count, there is nothing to refute.
-        return found._replace(refutes=found.refutes and self._plan(n, sign) is not None)
+        return found._replace(refutes=found.refutes and self._blocking(n, sign) is not None)
 
     def exponent(self, threshold: float, sign: int, confidence: float | None) -> Verdict:
         if self.single[1] == 0:
-            return self._alone.exponent(threshold, sign, confidence)
-        if not (plan := self._plan(_LONG * self.rows.size, sign)):
+            return self._as_independent.exponent(threshold, sign, confidence)
+        if not (blocking := self._blocking(_LONG * self.rows.size, sign)):
             return super().exponent(threshold, sign, confidence)
-        found = self._tail_of(plan, sign).exponent(sign * threshold, confidence)
-        joins = self._joins(plan, sign, confidence or CONFIDENCE)
+        found = self._tail_of(blocking, sign).exponent(sign * threshold, confidence)
+        correction = self._correction(blocking, sign, confidence or CONFIDENCE)
         plugin, lower, upper = (
-            joins.deviate(np.sqrt(2 * plan.blocks * rate), way) ** 2 / (2 * plan.n)
+            correction.deviate(np.sqrt(2 * blocking.blocks * rate), way) ** 2 / (2 * blocking.n)
             for rate, way in zip(found[:3], (0, -1, 1), strict=True)
         )
-        heavy = self._alone.side(sign).heavy
+        heavy = self._as_independent.side(sign).heavy
         return Verdict(plugin, lower, upper, Status.HEAVY_TAIL if heavy else found.status)
 
     def mean_limit(self, sign: int, confidence: float) -> float:
@@ -266,8 +276,8 @@ class Series(Unknown):
     def terms(self, n: int | None, center: float) -> list[tuple[float, Points]]:
         length = min(self.memory or self.sums.longest, n or self.rows.size)
         half = length // 2
-        joins = (1 - length / n if n else 1) / (length - half)
-        factors = {length: joins + (1 / n if n else 0), half: -joins}
+        slope = (1 - length / n if n else 1) / (length - half)
+        factors = {length: slope + (1 / n if n else 0), half: -slope}
         means = {k: self._means(k) for k in factors if k}
         # Windows miss a few rows at the ends, so each length is centered on its own mean.
         return [

@@ -23,7 +23,7 @@ from ldpjax.exact.points import Points
 from ldpjax.inference.clustered import ENOUGH_CLUSTERS, FINENESS, Clustered
 from ldpjax.inference.effects import Effects
 from ldpjax.inference.jump import log_jump
-from ldpjax.inference.noise import Noise
+from ldpjax.inference.noise import SubjectNoise
 from ldpjax.inference.pareto import FINITE_VARIANCE, ParetoTail, log_out_of_range
 from ldpjax.inference.summary import Summary
 from ldpjax.inference.tail import is_open_ended, log_floor
@@ -90,8 +90,8 @@ class Subjects(Counted):
         return self._rows
 
     @functools.cached_property
-    def _noise(self) -> Noise | None:
-        return Noise.of(self.windows)
+    def _noise(self) -> SubjectNoise | None:
+        return SubjectNoise.of(self.windows)
 
     @functools.cached_property
     def _effects(self) -> Effects | None:

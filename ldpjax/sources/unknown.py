@@ -2,7 +2,7 @@
 
 Runs of subjects and a series that switches regime can give the very same rows, yet their means of n
 differ by many orders of magnitude. So single scores are counted, in stretches of rows long enough
-to hold the dependence, and for more than one the limit is that under any dependence.
+to outlast the dependence, and for more than one the limit is that under any dependence.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ import numpy as np
 from ldpjax.caching import cached
 from ldpjax.exact.points import Points
 from ldpjax.inference.clustered import FINENESS, Clustered
-from ldpjax.inference.dependence import echo, spread_scores
-from ldpjax.inference.memory import Memory
+from ldpjax.inference.dependence import dominant_lag, spread_scores
+from ldpjax.inference.memory import BlockVariances
 from ldpjax.inference.summary import Summary
 from ldpjax.inference.windows import Windows
 from ldpjax.results import Status, Verdict
@@ -35,21 +35,21 @@ class Unknown(Counted):
     shortage = Status.DEPENDENT_ROWS
 
     @functools.cached_property
-    def sums(self) -> Memory:
+    def sums(self) -> BlockVariances:
         """The variances of the sums of consecutive scores."""
-        return Memory(self.windows)
+        return BlockVariances(self.windows)
 
     @functools.cached_property
-    def spreads(self) -> Memory | None:
-        """The same for how far out the scores lie."""
+    def spreads(self) -> BlockVariances | None:
+        """The same for the squared normal scores, which follow the local variance."""
         rows = spread_scores(self.rows[:_SPREAD_ROWS])
-        return None if rows is None else Memory(Windows(rows))
+        return None if rows is None else BlockVariances(Windows(rows))
 
     @functools.cached_property
     def memory(self) -> int | None:
-        """The block length that holds the dependence; None if the series is too short for it."""
+        """The block length that outlasts the dependence; None if the series is too short for it."""
         length, rows = self.sums.length, self.rows
-        if length and length < (lag := 2 ** (3 * echo(rows)).bit_length()):
+        if length and length < (lag := 2 ** (3 * dominant_lag(rows)).bit_length()):
             length = lag if lag <= self.sums.longest else None
         if length and rows.size < self.summary.count:  # The rows kept must be like the rest.
             drift = abs(rows.mean() - self.single[0]) * rows.size

@@ -25,15 +25,15 @@ An accelerator fills many such tables at once, which also keeps its threads from
 """
 
 
-def _rung(distance: jax.Array) -> jax.Array:
+def _log_bits(distance: jax.Array) -> jax.Array:
     """The top 32 bits of a positive float, which rise by a fixed amount each octave."""
     if distance.dtype == jnp.float32:
         return jax.lax.bitcast_convert_type(distance, jnp.int32)
     return (jax.lax.bitcast_convert_type(distance, jnp.int64) >> 32).astype(jnp.int32)
 
 
-def _distance(rung: jax.Array, dtype: jnp.dtype) -> jax.Array:
-    bits = rung if dtype == jnp.float32 else rung.astype(jnp.int64) << 32
+def _distance(log_bits: jax.Array, dtype: jnp.dtype) -> jax.Array:
+    bits = log_bits if dtype == jnp.float32 else log_bits.astype(jnp.int64) << 32
     return jax.lax.bitcast_convert_type(bits, dtype)
 
 
@@ -81,12 +81,12 @@ def compress(
     scores = jnp.pad(scores, (0, -scores.size % (tables * CHUNK)), constant_values=scores[-1])
     fixed, low, high = jax.lax.stop_gradient((scores, low, high))
     half = high / 2 - low / 2
-    first = _rung(jnp.minimum(_nearest(fixed, low, high, tables), half))
-    rungs = _rung(half) - first
-    step = (rungs // (BINS - 6)).sum() + 2
-    lower_bins = rungs[0] // step + 2
+    first = _log_bits(jnp.minimum(_nearest(fixed, low, high, tables), half))
+    extents = _log_bits(half) - first
+    step = (extents // (BINS - 6)).sum() + 2
+    lower_bins = extents[0] // step + 2
 
-    per_rung = 1 / step.astype(jnp.float32)
+    per_unit = 1 / step.astype(jnp.float32)
 
     def frame(lower: jax.Array, depth: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A bin's middle and width. Depth counts inward from an end, which has bin 0 to itself."""
@@ -98,8 +98,8 @@ def compress(
     def add(table: jax.Array, x: jax.Array, real: jax.Array) -> jax.Array:
         above, below = jax.lax.stop_gradient((x - low, high - x))
         lower, distance = above <= below, jnp.minimum(above, below)
-        climbed = (_rung(distance) - jnp.where(lower, first[0], first[1])).astype(jnp.float32)
-        depth = jnp.where(distance > 0, (climbed * per_rung).astype(jnp.int32) + 1, 0)
+        offset = (_log_bits(distance) - jnp.where(lower, first[0], first[1])).astype(jnp.float32)
+        depth = jnp.where(distance > 0, (offset * per_unit).astype(jnp.int32) + 1, 0)
         where = jnp.where(lower, depth, BINS - 1 - depth)
         middle, width = frame(lower, depth)
         terms = _terms((x - middle) / width)

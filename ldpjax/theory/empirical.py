@@ -41,7 +41,7 @@ def point_kernel(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.
 
 
 def _middle(nodes: jax.Array, weights: jax.Array) -> jax.Array:
-    """Near the median, by Weiszfeld's steps. An outlier drags the mean off the bulk's digits."""
+    """Near the median, by Weiszfeld's steps. Centring on the mean loses digits to outliers."""
 
     def step(_: int, center: jax.Array) -> jax.Array:
         gaps = jnp.abs(nodes - center)

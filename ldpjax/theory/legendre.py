@@ -74,7 +74,7 @@ def solve(lmgf: Lmgf, target: jax.Array) -> Saddlepoint:
     # Where the support was not given, it shows as a slope that has stopped growing.
     growth = root.slope * jnp.abs(root.x)
     if isinstance(lmgf.kernel, Formula):
-        # Near overflow a formula's curvature is rubbish, while its slope still holds.
+        # Near overflow a formula's curvature loses all its digits, but its slope does not.
         halfway = jax.lax.stop_gradient(lmgf.pivoted(root.x / 2, goal, 1)[1])
         growth = jnp.fmin(growth, jnp.abs(root.value - halfway))
     far = (jnp.abs(root.x) > unit) | (root.slope <= 16 * eps * jnp.maximum(variance, goal**2))

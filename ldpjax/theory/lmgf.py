@@ -209,7 +209,7 @@ class Formula:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Snapshot:
+class _TracedFormula:
     """A formula as it stood when it was traced. It takes the arrays that it read, then its args.
 
     A program has one precision. A formula with args also serves in the other, through ``fn``.
@@ -227,7 +227,7 @@ class _Snapshot:
 
 @functools.lru_cache(maxsize=64)
 def _last_trace(fn: Callable[..., ArrayLike], *signature: Any) -> dict[Any, Any]:
-    """Room for one program of a formula, under the fingerprint of what the formula read."""
+    """A cache of the latest program of a formula, keyed by the fingerprint of what it read."""
     return {}
 
 
@@ -286,7 +286,7 @@ def analytic_lmgf(
         raise ValueError(f"support must be (low, high); got {support}")
     program, constants = _traced(fn, args)
     return Lmgf(
-        Formula(_Snapshot(program, fn if len(args) else None, jnp.result_type(float))),
+        Formula(_TracedFormula(program, fn if len(args) else None, jnp.result_type(float))),
         (constants, *args),
         domain=(domain[0], domain[1]),
         support=(support[0], support[1]),

@@ -127,7 +127,7 @@ def find_root(
 
     def solve(_: Any, start: jax.Array) -> tuple[jax.Array, jax.Array]:
         root = _search(f, start, (low, high), unit, noise)
-        # Derivatives are taken at the returned point, and what rides along must be floats.
+        # Derivatives are taken at the returned point, and auxiliary values must be floats.
         return jnp.where(root.found, root.x, start), jnp.stack(root).astype(start.dtype)
 
     def tangent_solve(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""What crosses the joins when n rows of a series are taken as independent blocks.
+"""The correction for taking n rows of a series as independent blocks.
 
 Let Λ_L be the LMGF of a sum of L consecutive scores. Independent blocks have a bias of order 1/L,
 which two lengths cancel:
@@ -20,13 +20,13 @@ from scipy.special import log_ndtr, ndtri_exp, stdtrit
 
 from ldpjax.exact.convolution import Floats
 from ldpjax.inference.deviates import TiltTable
-from ldpjax.inference.memory import Memory, jackknife_error, jackknifed
+from ldpjax.inference.memory import BlockVariances, jackknife_error, jackknifed
 from ldpjax.inference.verdicts import ENOUGH_SAMPLES
 
 _TILTS = np.geomspace(0.02, 16, 30)
 
 
-def block_tables(memory: Memory, length: int, sign: int) -> tuple[TiltTable, TiltTable]:
+def block_tables(memory: BlockVariances, length: int, sign: int) -> tuple[TiltTable, TiltTable]:
     """The LMGFs of centered sums of that length and of half of it, a row for each jackknife."""
     unit = math.sqrt(memory.variance(length)[0])
     tilts, tables = _TILTS / unit, []
@@ -45,16 +45,16 @@ def block_tables(memory: Memory, length: int, sign: int) -> tuple[TiltTable, Til
     return tables[0], tables[1] if length > 1 else TiltTable(*(0 * part for part in tables[0]))
 
 
-class Joins(NamedTuple):
+class BlockCorrection(NamedTuple):
     """Increasing deviates of independent blocks, and the series' own: low, best and high."""
 
-    apart: Floats
-    joined: Floats
+    independent: Floats
+    corrected: Floats
 
     @classmethod
     def of(
         cls,
-        memory: Memory,
+        memory: BlockVariances,
         tables: tuple[TiltTable, TiltTable],
         n: int,
         length: int,
@@ -62,28 +62,30 @@ class Joins(NamedTuple):
         samples: float,
         long: int,
         confidence: float,
-    ) -> Joins:
+    ) -> BlockCorrection:
         """For n rows as so many blocks of that length, of which the series holds ``samples``.
 
         The best factor measures the variance over ``long`` rows. Its limits allow for dependence
         too weak to have been detected, by measuring it over more as well.
         """
         full, half = tables
-        joins = (n - length) / (length - length // 2)
+        extra = (n - length) / (length - length // 2)
         whole = TiltTable(
-            full.tilts, *(a + joins * (a - b) for a, b in zip(full[1:], half[1:], strict=True))
+            full.tilts, *(a + extra * (a - b) for a, b in zip(full[1:], half[1:], strict=True))
         )
         # The difference of two estimates is only noise where few blocks carry the tilted law.
         doubled = np.interp(2 * full.tilts[0], full.tilts[0], full.log_mgf[0], right=np.inf)
-        sound = samples * np.exp(2 * full.log_mgf[0] - doubled) >= ENOUGH_SAMPLES
-        sound &= (np.diff(whole.means, prepend=0) > 0).all(0) & (whole.deviates > 1e-100).all(0)
-        kept = slice(max(int(np.append(sound, False).argmin()), 1))
-        apart = full.deviate_at(np.abs(whole.means[:, kept]) * length / n) * math.sqrt(blocks)
+        reliable = samples * np.exp(2 * full.log_mgf[0] - doubled) >= ENOUGH_SAMPLES
+        reliable &= (np.diff(whole.means, prepend=0) > 0).all(0) & (whole.deviates > 1e-100).all(0)
+        kept = slice(max(int(np.append(reliable, False).argmin()), 1))
+        independent = full.deviate_at(np.abs(whole.means[:, kept]) * length / n) * math.sqrt(blocks)
         # Each factor is still to be divided by the standard deviation of the sum.
         normal = n / length * np.sqrt(memory.variance(length)[:, None] / blocks)
-        factor = whole.deviates[:, kept] / apart * np.sqrt(memory.extended(n, length)[:, None])
-        factor = factor if sound[0] else normal
-        # What the lengths miss of the variance is put back. They miss as much of the rest.
+        factor = whole.deviates[:, kept] / independent
+        factor *= np.sqrt(memory.extended(n, length)[:, None])
+        factor = factor if reliable[0] else normal
+        # The variance is corrected for dependence beyond the blocks. The higher cumulants cannot
+        # be, so their effect is taken to be wrong by the share of the variance that was missed.
         bias = np.abs(np.log(factor[0] / normal[0])) * min(memory.missed(length, long), 1)
         logs = np.array(
             [
@@ -95,15 +97,15 @@ class Joins(NamedTuple):
         errors = margin * np.array([jackknife_error(log) for log in logs]) + bias
         best = logs[:, 0]
         logs = np.array([(best - errors).min(0), best[0], (best + errors).max(0)])
-        joined = apart[0] * np.exp(np.clip(logs, -30, 30))
-        joined[0] = np.minimum.accumulate(joined[0, ::-1])[::-1]
-        return cls(apart[0], np.maximum.accumulate(joined, 1))
+        corrected = independent[0] * np.exp(np.clip(logs, -30, 30))
+        corrected[0] = np.minimum.accumulate(corrected[0, ::-1])[::-1]
+        return cls(independent[0], np.maximum.accumulate(corrected, 1))
 
-    def deviate(self, apart: Any, way: int) -> Any:
+    def deviate(self, independent: Any, way: int) -> Any:
         """The series' deviate, at its low (−1), best (0) or high (+1) value."""
-        ends = np.clip(apart, self.apart[0], self.apart[-1])
-        row = self.joined[1 + (way if apart >= 0 else -way)]
-        return np.interp(ends, self.apart, row) * apart / ends
+        ends = np.clip(independent, self.independent[0], self.independent[-1])
+        row = self.corrected[1 + (way if independent >= 0 else -way)]
+        return np.interp(ends, self.independent, row) * independent / ends
 
     def apply(self, log_p: float, direction: int) -> float:
         """The series' probability, at its lower limit (−1), best (0) or upper limit (+1)."""
