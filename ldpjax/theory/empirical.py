@@ -81,12 +81,12 @@ def _build(scores: jax.Array, log_weights: jax.Array | None, count: jax.Array, s
     x = jnp.where(real, (nodes - center) / scale, 0.0)
     return Lmgf(
         point_kernel,
-        (x, log_weights, 1.0),
+        (x, log_weights, as_float(1.0)),
         center=center,
         scale=scale,
         support=support,
         edge_log_mass=(edges[0], edges[1]),
-        span=span,
+        span=as_float(span),
         offset=support[0],
     )
 
@@ -147,6 +147,7 @@ def empirical_lmgf(
     if span is None:
         span = 0.0 if is_traced(scores) else _coarse_span(np.asarray(scores) if traced else values)
     check_span(span)
+    span = span if is_traced(span) else float(np.asarray(span))  # One type, one compilation.
     if traced:
         return _build(values, weights, values.size, span)
     if weights is not None and not np.isfinite(weights.max()):

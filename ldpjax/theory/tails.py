@@ -32,6 +32,9 @@ from ldpjax.theory.roots import find_root
 
 METHODS = ("rstar", "lugannani_rice", "bahadur_rao", "bahadur_rao_q", "chernoff", "gaussian")
 
+Sign = int | jax.Array
+"""+1 for the upper tail and −1 for the lower. It is traced, so that both share a compilation."""
+
 
 class _Deviates(NamedTuple):
     w: jax.Array
@@ -45,7 +48,7 @@ def _deviates(
     rate: jax.Array,
     curvature: jax.Array,
     n: jax.Array,
-    sign: int,
+    sign: Sign,
 ) -> _Deviates:
     """w and log(u/w)/w, without their 0/0 at the mean.
 
@@ -106,7 +109,7 @@ def _formula(deviates: _Deviates, method: str, log_floor: jax.Array) -> jax.Arra
     return jnp.where(rare, small, special.log1mexp(jnp.where(rare, -1.0, small)))
 
 
-def _log_tail(lmgf: Lmgf, target: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+def _log_tail(lmgf: Lmgf, target: jax.Array, n: jax.Array, sign: Sign, method: str) -> jax.Array:
     """One tail at a standard threshold. On a lattice the target itself belongs to the event."""
     if method == "gaussian":
         _, excess, variance = lmgf.pivoted(jnp.zeros_like(target), jnp.zeros_like(target), 2)
@@ -151,7 +154,7 @@ def _matching(lmgf: Lmgf, n: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where((n > 0) & ((lmgf.n == 0) | (lmgf.n == n)), value, jnp.nan)
 
 
-def targets(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int) -> jax.Array:
+def targets(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: Sign) -> jax.Array:
     """Thresholds in standard units. On a lattice, each becomes the first value in its event."""
     on_lattice = (lmgf.span > 0) & jnp.isfinite(threshold)
     span = jnp.where(on_lattice, lmgf.span, 1.0)
@@ -161,28 +164,30 @@ def targets(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int) -> jax.Ar
     return jnp.where(on_lattice, _lattice_target(lmgf, index, n), lmgf.standardize(threshold))
 
 
-def log_tails_at(lmgf: Lmgf, target: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+def log_tails_at(lmgf: Lmgf, target: jax.Array, n: jax.Array, sign: Sign, method: str) -> jax.Array:
     """Tails at standard targets. Between lattice values, the formula interpolates."""
     value = over_lanes(lambda g, k: _log_tail(lmgf.at_size(k), g, k, sign, method), lmgf, target, n)
     return _matching(lmgf, n, value)
 
 
-@jax.jit(static_argnums=(3, 4))
-def _log_tails(lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+@jax.jit(static_argnums=4)
+def _log_tails(
+    lmgf: Lmgf, threshold: jax.Array, n: jax.Array, sign: Sign, method: str
+) -> jax.Array:
     smooth = method == "gaussian"
     target = lmgf.standardize(threshold) if smooth else targets(lmgf, threshold, n, sign)
     return log_tails_at(lmgf, target, n, sign, method)
 
 
 def free_thresholds(
-    lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: str
+    lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: Sign, method: str
 ) -> jax.Array:
     """The inverse of :func:`log_tails_at`, in the scores' units."""
     zero = jnp.zeros((), log_p.dtype)
     _, mean, variance = lmgf.pivoted(zero, zero, 2)
     ends = (-jnp.inf, jnp.inf) if method == "gaussian" else lmgf.support
     low, high = (lmgf.standardize(end) for end in ends)
-    edge = high if sign > 0 else low
+    edge = jnp.where(sign > 0, high, low)
 
     def one(log_p: jax.Array, n: jax.Array) -> jax.Array:
         sized = lmgf.at_size(n)
@@ -207,16 +212,16 @@ def free_thresholds(
     return _matching(lmgf, n, over_lanes(one, lmgf, log_p, n))
 
 
-def onto_lattice(lmgf: Lmgf, free: jax.Array, n: jax.Array, sign: int) -> jax.Array:
+def onto_lattice(lmgf: Lmgf, free: jax.Array, n: jax.Array, sign: Sign) -> jax.Array:
     """The least demanding lattice threshold whose tail is no larger than that of ``free``."""
     span = jnp.where(lmgf.span > 0, lmgf.span, 1.0)
     steps = jax.lax.stop_gradient(n * (jnp.nan_to_num(free) - lmgf.offset) / span)
-    index = jnp.ceil(steps) if sign > 0 else jnp.floor(steps) + 1
+    index = jnp.where(sign > 0, jnp.ceil(steps), jnp.floor(steps) + 1)
     return jnp.where((lmgf.span > 0) & ~jnp.isnan(free), lmgf.offset + index * span / n, free)
 
 
-@jax.jit(static_argnums=(3, 4))
-def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: int, method: str) -> jax.Array:
+@jax.jit(static_argnums=4)
+def _thresholds(lmgf: Lmgf, log_p: jax.Array, n: jax.Array, sign: Sign, method: str) -> jax.Array:
     free = free_thresholds(lmgf, log_p, n, sign, method)
     return free if method == "gaussian" else onto_lattice(lmgf, free, n, sign)
 

@@ -19,9 +19,10 @@ def test_zero_weights(wide):
     with jax.enable_x64(wide):
         scores, log_weights = jnp.array([0.0, 1, 500]), jnp.log(jnp.array([1.0, 1, 0]))
         lmgf = ldp.empirical_lmgf(scores, log_weights)
-        got = [lmgf(1.0), jax.grad(lmgf)(1.0), jax.grad(jax.grad(lmgf))(1.0)]
+        got = jax.jit(lambda f, t: [f(t), *jax.value_and_grad(jax.grad(f))(t)])(lmgf, 1.0)
         np.testing.assert_allclose(got, [0.6201145, 0.7310586, 0.1966119], rtol=1e-6)
-        grads = jax.grad(lambda *a: ldp.empirical_lmgf(*a)(1.0), (0, 1))(scores, log_weights)
+        slopes = jax.jit(jax.grad(lambda *a: ldp.empirical_lmgf(*a)(1.0), (0, 1)))
+        grads = slopes(scores, log_weights)
         expected = [[0.2689414, 0.7310586, 0], [-0.2310586, 0.2310586, 0]]
         np.testing.assert_allclose(grads, expected, rtol=1e-5)
 

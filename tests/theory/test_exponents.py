@@ -1,6 +1,5 @@
 import math
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,16 +17,13 @@ def pair(shift):
     return (ldp.analytic_lmgf(normal_phi, args=(mean,)) for mean in (0.0, shift))
 
 
-class TestVariants(chex.TestCase):
-    @chex.variants(with_jit=True, without_jit=True)
-    def test_gaussian_exponents(self):
-        chernoff = self.variant(ldp.chernoff_information)
-        np.testing.assert_allclose(chernoff(*pair(2.0)), 0.5, rtol=1e-6)
-        assert chernoff(*pair(-2.0)) == 0
-        exponents = jnp.array([0.0, 1e-4, 0.5, 1.5, 3.0])
-        expected = np.maximum(2 - np.sqrt(2 * exponents), 0) ** 2 / 2
-        got = self.variant(ldp.miss_exponent)(*pair(2.0), exponents)
-        np.testing.assert_allclose(got, expected, rtol=1e-5)
+def test_gaussian_exponents():
+    np.testing.assert_allclose(ldp.chernoff_information(*pair(2.0)), 0.5, rtol=1e-6)
+    assert ldp.chernoff_information(*pair(-2.0)) == 0
+    exponents = jnp.array([0.0, 1e-4, 0.5, 1.5, 3.0])
+    expected = np.maximum(2 - np.sqrt(2 * exponents), 0) ** 2 / 2
+    got = jax.jit(ldp.miss_exponent)(*pair(2.0), exponents)
+    np.testing.assert_allclose(got, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

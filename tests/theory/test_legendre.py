@@ -19,17 +19,17 @@ def normal_phi(t, mean, sigma):
     return mean * t + (sigma * t) ** 2 / 2
 
 
-class TestVariants(chex.TestCase):
-    @chex.variants(with_jit=True, without_jit=True)
-    def test_each_lane_has_its_own_status(self):
-        lmgf = ldp.empirical_lmgf([-1, 0, 1, 2])
-        found = self.variant(ldp.saddlepoint)(lmgf, jnp.array([1.5, 2, 2.5, -1, -3, np.nan]))
-        assert [Status(s).name for s in found.status.tolist()] == [
-            *("OK", "AT_EDGE", "BEYOND_SUPPORT", "AT_EDGE", "BEYOND_SUPPORT", "NOT_CONVERGED")
-        ]
-        expected = [0.446149, math.log(4), np.inf, math.log(4), np.inf, np.nan]
-        np.testing.assert_allclose(found.rate, expected, rtol=3e-6)
+def test_each_lane_has_its_own_status():
+    lmgf = ldp.empirical_lmgf([-1, 0, 1, 2])
+    found = ldp.saddlepoint(lmgf, np.array([1.5, 2, 2.5, -1, -3, np.nan]))
+    assert [Status(s).name for s in found.status.tolist()] == [
+        *("OK", "AT_EDGE", "BEYOND_SUPPORT", "AT_EDGE", "BEYOND_SUPPORT", "NOT_CONVERGED")
+    ]
+    expected = [0.446149, math.log(4), np.inf, math.log(4), np.inf, np.nan]
+    np.testing.assert_allclose(found.rate, expected, rtol=3e-6)
 
+
+class TestVariants(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     def test_no_domain_is_needed(self):
         found = self.variant(ldp.saddlepoint)(ldp.analytic_lmgf(exponential_phi), 5.0)
