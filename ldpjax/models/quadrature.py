@@ -47,7 +47,7 @@ _LOG_TILTS = (-14.0, 9.0)
 class _Quadrature(NamedTuple):
     """Draws (m, ...), and for each its log weight, whether it is on the rim, and its half."""
 
-    draws: jax.Array
+    draws: Any
     log_weights: jax.Array
     rim: Any = None
     odd: Any = None
@@ -191,11 +191,17 @@ def _without_overflow(grid: _Quadrature, scores: jax.Array) -> tuple[_Quadrature
 
 
 @jax.jit
-def _build(score: Any, model: Any, span: Any) -> tuple[Lmgf, jax.Array]:
+def _scored(score: Any, model: Any) -> tuple[_Quadrature, jax.Array]:
+    """The rule's weights, and the score at each node. Only this compiles for each new model."""
     grid = _grid(model)
     possible = grid.log_weights > -jnp.inf
     safe = jnp.where(possible, jnp.arange(possible.size), jnp.argmax(grid.log_weights))
     scores = as_float(jax.vmap(score)(grid.draws[safe]))
+    return grid._replace(draws=None), scores
+
+
+@jax.jit
+def _build(grid: _Quadrature, scores: jax.Array, span: Any) -> tuple[Lmgf, jax.Array]:
     if grid.rim is not None:
         grid, scores = _without_overflow(grid, scores)
     finite = jnp.isfinite(scores).all()
@@ -239,7 +245,7 @@ def quadrature_lmgf(score: Function, model: Model, span: ArrayLike = 0.0) -> Lmg
     """
     check_span(span)
     function = pure(lambda x: score_one(score, x), draw_of(model))
-    lmgf, finite = _build(function, pure_model(within_support(model)), span)
+    lmgf, finite = _build(*_scored(function, pure_model(within_support(model))), span)
     if not is_traced(finite) and not finite:
         raise ValueError("the score must be finite wherever the model has mass")
     return lmgf

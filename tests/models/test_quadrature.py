@@ -61,3 +61,10 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             ldp.quadrature_lmgf(score, model)
+
+
+def test_a_new_score_compiles_only_its_own_values(caplog):
+    ldp.quadrature_lmgf(jnp.exp, Normal(0, 1))
+    with jax.log_compiles():
+        ldp.quadrature_lmgf(jnp.sin, Normal(0, 1))
+    assert caplog.text.count("Compiling") == 1

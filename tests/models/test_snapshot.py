@@ -97,9 +97,9 @@ def test_a_callback_may_count_its_calls_but_not_change_its_weights():
 
     models = [lambda n, shift=shift: IID(Normal(shift, 1), n) for shift in (0.0, 1.0)]
     analysis = ldp.analyze_model(jax.random.key(0), statistic, *models)
-    for n in (1, 4):
-        found = float(analysis.false_alarm(n, 0.5).log_p)
-        assert found == pytest.approx(norm.logsf(0.5 * n**0.5), abs=0.3)
+    for threshold in (0.25, 0.5):
+        found = float(analysis.false_alarm(4, threshold).log_p)
+        assert found == pytest.approx(norm.logsf(2 * threshold), abs=0.3)
     Detector.gain = 2.0
     with pytest.raises(ValueError, match=r"Detector\.gain has changed since"):
         analysis.false_alarm(9, 0.5)
