@@ -78,7 +78,11 @@ class TrainingState(NamedTuple):
 def begin(plan: TrainingPlan, key: jax.Array, params: Any, rest: Any) -> TrainingState:
     """The state before any step."""
     zero, unknown = jnp.zeros((), jnp.int32), jnp.full(FOLDS, jnp.inf, float)
-    optimizer = plan.optimizer.init(params)
+    # A weakly typed number in the state would change type in the first round, and compile again.
+    optimizer = jax.tree.map(
+        lambda x: x.astype(x.dtype) if getattr(x, "weak_type", False) else x,
+        jax.tree.map(jnp.asarray, plan.optimizer.init(params)),
+    )
     return TrainingState(
         key, params, rest, optimizer, params, zero, unknown, unknown, (params, rest), zero, zero
     )

@@ -74,7 +74,7 @@ def shortage(scores: Any, n: int, log_alpha: float, distinct: float) -> str | No
         starts = np.append(starts, np.arange(len(x) - _DISTINCT, len(x)))
         totals, counts = np.add.reduceat(x * counts, starts), np.add.reduceat(counts, starts)
         x = totals / counts
-    influence, rows = _influence(x, counts, n, log_alpha), counts * distinct
+    influence, rows = _influence(x, counts, n, log_alpha), counts.astype(float) * distinct
     share = influence / (rows @ influence)
     # This number is itself noisy, so normal scores need a margin to pass at the least size.
     if (effective := effective_samples(rows, influence)) < ENOUGH_SAMPLES / 2:

@@ -68,7 +68,9 @@ def split(detector: Any) -> tuple[Any, Any, Any, Callable[[Any, Any], Any]]:
     An NNX module's weights are its ``Param``s. Those of any other pytree are its float arrays.
     """
     if isinstance(detector, nnx.Module):
-        graph, params, rest = cast(Any, nnx.split(detector, nnx.Param, ...))
+        # The mode is part of the graph. In one mode, a trained module reuses the compiled loop.
+        (frozen := nnx.clone(detector)).eval()
+        graph, params, rest = cast(Any, nnx.split(frozen, nnx.Param, ...))
         forward: Any = _ModuleForward(graph)
 
         def rebuild(params: Any, rest: Any) -> Any:

@@ -38,7 +38,7 @@ def test_the_loss_and_its_slopes_are_those_of_the_normal_miss(shift):
     edges = np.append(0, special.expit(np.linspace(-30, 12, 1024)))
     z, log_weights = stats.norm.isf((edges[1:] + edges[:-1]) / 2), np.log(np.diff(edges))
     loss = StratifiedLogMiss(np.log(1e-9), log_weights, log_weights)
-    value, slopes = jax.value_and_grad(lambda p: loss(p[0] * z, p[1] - z))(jnp.array([1, shift]))
+    value, slopes = jax.jit(jax.value_and_grad(lambda p: loss(p[0] * z, p[1] - z)))([1.0, shift])
     gap = (threshold := stats.norm.isf(1e-9)) - shift
     hazard = np.exp(stats.norm.logpdf(gap) - stats.norm.logcdf(gap))
     assert value == pytest.approx(stats.norm.logcdf(gap), abs=0.02)

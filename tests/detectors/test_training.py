@@ -81,13 +81,16 @@ def test_divergence_is_an_error():
         ldp.train(KEY, mlp(nnx.Rngs(0)), *normal_classes(2000, 2000), learning_rate=3.0)
 
 
-def test_a_module_with_dropout_and_batch_statistics(own, capsys):
+def test_a_module_with_dropout_and_batch_statistics(own, capsys, caplog):
     net = own()
     fit = ldp.train(KEY, net, Normal(100, 5), Normal(105, 5), progress=True)
     np.testing.assert_allclose(fit.detector(100 + 5 * GRID[:, None])[:, 0], GRID - 0.5, atol=0.15)
     assert fit.detector.drop.rngs.count[...] >= 1000
     assert (net.drop.deterministic, net.drop.rngs.count[...]) == (False, 0)
     assert not capsys.readouterr().out
+    with jax.log_compiles():  # The result is in evaluation mode, and is still the same program.
+        ldp.train(KEY, fit.detector, Normal(100, 5), Normal(105, 5), steps=1)
+    assert "Compiling jit(advance)" not in caplog.text
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
@@ -242,10 +245,12 @@ def test_training_is_taken_with_what_it_now_reads():
     assert weight() == 0
 
 
-def test_an_optimizer_with_a_line_search_finds_the_llr():
+def test_an_optimizer_with_a_line_search_finds_the_llr(caplog):
     x = np.random.default_rng(0).normal(size=(20_000, 1))
     options = {"optimizer": optax.lbfgs(), "batch_size": 4096, "steps": 60}
-    fit = ldp.train(KEY, MLP(1, (), rngs=nnx.Rngs(0)), x, x + 1, **options)
+    with jax.log_compiles():
+        fit = ldp.train(KEY, MLP(1, (), rngs=nnx.Rngs(0)), x, x + 1, **options)
+    assert caplog.text.count("Compiling jit(advance)") == 1
     np.testing.assert_allclose(fit.detector(np.array([-0.5, 1.5])), [-1, 1], atol=0.1)
 
 
