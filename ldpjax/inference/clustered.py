@@ -7,8 +7,8 @@ like the best for the lower. With one draw a cluster, that is the exact binomial
 may belong to two clusters, as a pair does to its identities, and the variance then counts every two
 draws that share either.
 
-Beyond the draws, the tail is fitted as for independent scores, of which they count as so many as
-would measure the tail's weight equally well.
+Beyond the draws, the tail is fitted as for independent scores. Their effective number is that of
+independent draws that would estimate the weight of the top third with the same variance.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from scipy.special import betainccinv, betaincinv
 from ldpjax.caching import Caching, cached
 from ldpjax.exact.convolution import Floats, dot
 from ldpjax.exact.points import Points
-from ldpjax.inference.pareto import ParetoTail
+from ldpjax.inference.pareto import ParetoTail, log_out_of_range
 from ldpjax.inference.tail import is_open_ended, log_floor
 from ldpjax.inference.windows import Indices
 from ldpjax.results import Status, Verdict, binomial_interval
@@ -73,9 +73,9 @@ class Clustered(Caching):
         rows: The number of scores behind them, which limits how far the tail is extrapolated.
         span: The step of the draws' lattice, or 0.
         ends: Values that the draws may crowd against.
-        laws: The law of T at its low limit, its best and its high limit, if the draws are partly
-            inferred or only stand for more.
-        max_index: What is known of the tail index from elsewhere.
+        laws: The law of T at its lower limit, estimate and upper limit, if some draws are inferred
+            or the draws are only a part of the data.
+        max_index: An upper limit on the tail index, known from other data.
     """
 
     def __init__(
@@ -138,7 +138,7 @@ class Clustered(Caching):
         alone, together = masses @ (heights - masses @ heights) ** 2, dot(residuals, residuals)
         most = 1 / dot(weights, weights)
         self.samples = float(min(alone / together, most) if together > 1e-12 * alone else most)
-        """How many independent draws these are worth in the tail."""
+        """The effective number of independent draws in the tail."""
 
     @cached(4)
     def _limits(self, confidence: float) -> tuple[Floats, Floats, Floats, float]:
@@ -173,14 +173,14 @@ class Clustered(Caching):
         """The upper limit, and whether the fitted tail sets it beyond the draws."""
         _, upper, free, last_supported = self._limits(confidence)
         share, counted = min(self._high.count_from(cut), 1.0), -math.inf
-        most = float(binomial_interval(0, self.clusters, confidence)[1])
+        most = float(log_out_of_range(1, self.clusters, confidence))
         if share:
             counted, most = self._at(share, upper), max(self._at(share, free), most)
         if self.clusters < ENOUGH_CLUSTERS:
             return most, False
         if self.fit is None:
             return max(counted, min(most, upper[0])), False
-        # Where few clusters reach, the next might reach much further.
+        # Where few clusters have draws, a new cluster may have far more, so the fit bounds it too.
         fitted = float(self.log_fitted(cut, confidence)) if cut > self.fit.level else 0.0
         most = min(most, last_supported)
         fitted = max(fitted, self._floor)

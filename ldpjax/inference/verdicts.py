@@ -27,7 +27,7 @@ _JUMP_DOMINATES = math.log(100.0)
 
 
 def needed_for_a_bound(samples: Any) -> Any:
-    """A small sample still bounds the tail near its mean, where a fifth of it is in play."""
+    """The effective samples behind an upper limit: 20, or a fifth of a small sample."""
     return np.minimum(np.maximum(samples / 5, 1.5), ENOUGH_SAMPLES)
 
 
@@ -37,11 +37,6 @@ def log_extrapolation(samples: Any) -> Any:
     It is as far as for one score, and less where the sample is small.
     """
     return np.log(np.clip((samples / needed_for_a_bound(samples)) ** 4, 1, ENOUGH_SAMPLES * REACH))
-
-
-def log_out_of_range(n: int, samples: Any, confidence: float) -> Any:
-    """The upper limit of the chance that one of n scores is beyond all of those seen."""
-    return np.log(-np.expm1(n * math.log((1 - confidence) / 2) / samples))
 
 
 def tail_status(plugin: Any, seen: Any, jump: Any, enough: Any, heavy: Any, bounded: Any) -> Any:
@@ -54,7 +49,7 @@ def tail_status(plugin: Any, seen: Any, jump: Any, enough: Any, heavy: Any, boun
 
 
 def exponent_status(rate: Any, support: Any, heavy: Any) -> Any:
-    """The same for an error exponent. One of 0 needs no tail."""
+    """The status of an error exponent. An exponent of 0 holds even under a heavy tail."""
     short = np.where(np.isinf(rate), Status.BEYOND_DATA, Status.TOO_FEW_SAMPLES)
     light = np.where(support >= ENOUGH_SAMPLES, Status.OK, short)
     return np.where(heavy & (rate > 0), Status.HEAVY_TAIL, light)

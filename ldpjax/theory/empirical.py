@@ -25,7 +25,7 @@ _MOST_VALUES = 256
 _LARGE = 2**22
 
 
-def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
+def point_kernel(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
     """The kernel of standard scores x with log weights, for statistics of n observations."""
     x, log_weights, n = args
     exponent = n * u * (x - pivot)
@@ -41,7 +41,7 @@ def _points(u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array
 
 
 def _middle(nodes: jax.Array, weights: jax.Array) -> jax.Array:
-    """Near the median, by Weiszfeld's steps. An outlier drags the mean off the bulk's digits."""
+    """Near the median, by Weiszfeld's steps. Centring on the mean loses digits to outliers."""
 
     def step(_: int, center: jax.Array) -> jax.Array:
         gaps = jnp.abs(nodes - center)
@@ -80,13 +80,13 @@ def _build(scores: jax.Array, log_weights: jax.Array | None, count: jax.Array, s
     scale = jnp.ldexp(jnp.ones_like(spread), jnp.frexp(spread)[1])
     x = jnp.where(real, (nodes - center) / scale, 0.0)
     return Lmgf(
-        _points,
-        (x, log_weights, 1.0),
+        point_kernel,
+        (x, log_weights, as_float(1.0)),
         center=center,
         scale=scale,
         support=support,
         edge_log_mass=(edges[0], edges[1]),
-        span=span,
+        span=as_float(span),
         offset=support[0],
     )
 
@@ -147,6 +147,7 @@ def empirical_lmgf(
     if span is None:
         span = 0.0 if is_traced(scores) else _coarse_span(np.asarray(scores) if traced else values)
     check_span(span)
+    span = span if is_traced(span) else float(np.asarray(span))  # One type, one compilation.
     if traced:
         return _build(values, weights, values.size, span)
     if weights is not None and not np.isfinite(weights.max()):

@@ -131,7 +131,7 @@ class Lmgf:
         """The LMGF of minus the score."""
         return dataclasses.replace(
             self,
-            kernel=_Mirror(self.kernel),
+            kernel=Mirror(self.kernel),
             center=-self.center,
             domain=(-self.domain[1], -self.domain[0]),
             support=(-self.support[1], -self.support[0]),
@@ -144,7 +144,9 @@ class Lmgf:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Mirror:
+class Mirror:
+    """The kernel of minus the score."""
+
     kernel: Kernel
 
     def __call__(self, u: jax.Array, pivot: jax.Array, args: Any, rough: bool) -> jax.Array:
@@ -153,7 +155,7 @@ class _Mirror:
 
 def _at_size(kernel: Kernel, args: Any, n: jax.Array) -> tuple[Any, Any] | None:
     """A kernel of dependent scores gives its ``args`` and ``edge_log_mass`` for each n."""
-    if isinstance(kernel, _Mirror):
+    if isinstance(kernel, Mirror):
         found = _at_size(kernel.kernel, args, n)
         return found and (found[0], found[1][::-1])
     return kernel.at_size(args, n) if hasattr(kernel, "at_size") else None
@@ -207,7 +209,7 @@ class Formula:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Snapshot:
+class _TracedFormula:
     """A formula as it stood when it was traced. It takes the arrays that it read, then its args.
 
     A program has one precision. A formula with args also serves in the other, through ``fn``.
@@ -225,7 +227,7 @@ class _Snapshot:
 
 @functools.lru_cache(maxsize=64)
 def _last_trace(fn: Callable[..., ArrayLike], *signature: Any) -> dict[Any, Any]:
-    """Room for one program of a formula, under the fingerprint of what the formula read."""
+    """A cache of the latest program of a formula, keyed by the fingerprint of what it read."""
     return {}
 
 
@@ -284,7 +286,7 @@ def analytic_lmgf(
         raise ValueError(f"support must be (low, high); got {support}")
     program, constants = _traced(fn, args)
     return Lmgf(
-        Formula(_Snapshot(program, fn if len(args) else None, jnp.result_type(float))),
+        Formula(_TracedFormula(program, fn if len(args) else None, jnp.result_type(float))),
         (constants, *args),
         domain=(domain[0], domain[1]),
         support=(support[0], support[1]),
