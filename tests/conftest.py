@@ -5,6 +5,16 @@ import jax
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers already fill the cores.
+
+
+def pytest_configure(config):
+    """Compiling is most of the tests' time, so XLA optimises less. The examples run as users do."""
+    if config.option.markexpr != "examples":
+        quick = "--xla_backend_optimization_level=1"
+        if jax.__version_info__ < (0, 11):  # Later versions have only the slower emitters.
+            quick += " --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", quick)
 
 
 @pytest.fixture
