@@ -36,8 +36,8 @@ _MAX_MISSING = 0.02
 _ROUNDS = 5
 
 
-class Mixture(NamedTuple):
-    """Unit normals. The first is the model itself, unless a mean-field law takes its place."""
+class Proposal(NamedTuple):
+    """A mixture of unit normals. The first is the model, unless a mean-field law replaces it."""
 
     centers: Any
     log_shares: Any
@@ -59,7 +59,7 @@ class Importance(NamedTuple):
 
     Attributes:
         sample: Each slot is a group.
-        mixture: What it was drawn from.
+        proposal: What it was drawn from.
         healthy: Whether the weights and the search can be trusted.
         log_bound: Points whose log weight is below this are sampled well even so.
         covered: Which slots hold such a point.
@@ -67,7 +67,7 @@ class Importance(NamedTuple):
     """
 
     sample: Weighted
-    mixture: Mixture
+    proposal: Proposal
     healthy: Any
     log_bound: Any
     covered: Any
@@ -77,7 +77,7 @@ class Importance(NamedTuple):
 @compiled
 def covers(drawn: Importance, z: jax.Array) -> jax.Array:
     """Whether each point lies where the weights are bounded."""
-    ratios = drawn.mixture.log_ratios(z, drawn.mixture.first_ratio(z))
+    ratios = drawn.proposal.log_ratios(z, drawn.proposal.first_ratio(z))
     return -jax.nn.logsumexp(ratios, axis=-1) < drawn.log_bound
 
 
@@ -115,17 +115,17 @@ class _Round(NamedTuple):
 
 @compiled
 def _draw(
-    state: noise.State, target: Target, mixture: Mixture, cut: Any, batches: Any
+    state: noise.State, target: Target, proposal: Proposal, cut: Any, batches: Any
 ) -> tuple[noise.State, _Round]:
     dtype, slots = target.space.dtype, _slots(target)
-    edges = jnp.exp(mixture.log_shares) @ jnp.tri(len(mixture.centers), dtype=dtype).T
+    edges = jnp.exp(proposal.log_shares) @ jnp.tri(len(proposal.centers), dtype=dtype).T
 
     def one(words: jax.Array, luck: jax.Array) -> Weighted:
         way, scores = jnp.sum(edges < luck * edges[-1]), bulk_normal(words, dtype)
-        first = mixture.first.place(scores) if mixture.first else scores
-        z = jnp.where(way, mixture.centers[way] + scores, first)
-        ratio = mixture.first_ratio(z)
-        log_weight = -jax.nn.logsumexp(mixture.log_ratios(z, ratio)).astype(target.dtype)
+        first = proposal.first.place(scores) if proposal.first else scores
+        z = jnp.where(way, proposal.centers[way] + scores, first)
+        ratio = proposal.first_ratio(z)
+        log_weight = -jax.nn.logsumexp(proposal.log_ratios(z, ratio)).astype(target.dtype)
         return Weighted(nan_as_event(target(z)), log_weight, (z, ratio))
 
     def add(_: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -138,17 +138,17 @@ def _draw(
     empty = Weighted.empty((slots,), target.dtype, target.point)
     empty = empty._replace(z=(empty.z, empty.z[:, 0]))
     state, sample, top = jax.lax.fori_loop(0, batches, add, (state, empty, empty.log_weight))
-    ratios, log_sum = mixture.log_ratios(*sample.z), jax.nn.logsumexp(sample.log_weight)
+    ratios, log_sum = proposal.log_ratios(*sample.z), jax.nn.logsumexp(sample.log_weight)
     sample = sample._replace(z=sample.z[0])
     own = -jax.nn.logsumexp(ratios, axis=1)
     parts = finite(jnp.exp(ratios + (own + sample.log_weight - log_sum).astype(dtype)[:, None]))
     beyond = -ratios[:, 0] > log_sum + jnp.log(_MAX_VARIANCE / slots / batches)
     columns = jnp.column_stack([jnp.ones_like(own), beyond, sample.z])
     sums = parts.T @ columns
-    seen, shift = sums[:, 0], finite(sums[:, 2:] / sums[:, :1] - mixture.centers)
+    seen, shift = sums[:, 0], finite(sums[:, 2:] / sums[:, :1] - proposal.centers)
     noisy = (target.space.size + 2) * jnp.einsum("ij,ij->j", parts, parts) / seen**2
     kept = finite(jnp.maximum(1 - 2 * noisy / (shift**2).sum(axis=1), 0))
-    centers = mixture.centers + jnp.where(jnp.arange(len(kept)), kept, 0)[:, None] * shift
+    centers = proposal.centers + jnp.where(jnp.arange(len(kept)), kept, 0)[:, None] * shift
     return state, _Round(sample, top, own, seen, sums[:, 1], centers)
 
 
@@ -174,25 +174,27 @@ def _rounds(
 ) -> tuple[noise.State, Importance]:
     """Draws for the relative error. A round that falls short of it is the next one's pilot.
 
-    Only the ``last`` mixture to be tried goes on with unhealthy weights, where they are bounded.
+    Only the ``last`` proposal to be tried goes on with unhealthy weights, where they are bounded.
     """
     xp, slots, error = namespace(state, goal), _slots(target), goal.error
-    log_cover = -start.mixture.first_ratio(ways.centers)
+    log_cover = -start.proposal.first_ratio(ways.centers)
 
     def more(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        rounds, state, mixture, batches, old = carry
-        state, drawn = _draw(state, target, mixture, goal.cut, batches)
+        rounds, state, proposal, batches, old = carry
+        state, drawn = _draw(state, target, proposal, goal.cut, batches)
         sample = drawn.sample.scaled(-xp.log(batches).astype(target.dtype))
         sample, draws = jax.tree.map(lambda x: x[:, None], sample), batches * float(slots)
         (log_p, reached, _), spent = total(sample), (old.evaluations + draws).astype(target.dtype)
         log_bound, variance = log_p + math.log(_MAX_VARIANCE), reached**2 * draws
-        log_thin = ways.log_mass - mixture.log_shares[1:] - xp.log(draws)
-        log_thin = xp.where(log_cover - mixture.log_shares[0] < log_bound, -np.inf, log_thin)
+        log_thin = ways.log_mass - proposal.log_shares[1:] - xp.log(draws)
+        log_thin = xp.where(log_cover - proposal.log_shares[0] < log_bound, -np.inf, log_thin)
         hopeful = ~_missed(ways, drawn, log_p, log_thin)
         hopeful &= variance < (_MAX_VARIANCE if last else _FAIR_VARIANCE)
         healthy = hopeful & (drawn.top.max() - log_p < xp.log(_MAX_SHARE * draws)) & (rounds > 0)
         healthy &= (reached <= error) | (spent > goal.budget)
-        new = Importance(sample, mixture, healthy, log_bound, drawn.own[:, None] < log_bound, spent)
+        new = Importance(
+            sample, proposal, healthy, log_bound, drawn.own[:, None] < log_bound, spent
+        )
 
         part = total(sample.where(new.covered))
         reached = xp.where(hopeful, reached, finite(part.error * xp.exp(part.log_p - log_p)) * last)
@@ -205,10 +207,10 @@ def _rounds(
         over = (enough | (spent > goal.budget)) & ((rounds > 0) | ~(hopeful | last))
         over |= log_p == -np.inf
         batches = xp.where(over, 0, xp.ceil(xp.clip(planned, 2 * draws, most) / slots))
-        mixture = mixture._replace(centers=drawn.centers, log_shares=_shares(ways, drawn.seen))
-        return rounds + 1, state, mixture, batches.astype(xp.int32), new
+        proposal = proposal._replace(centers=drawn.centers, log_shares=_shares(ways, drawn.seen))
+        return rounds + 1, state, proposal, batches.astype(xp.int32), new
 
-    pilot = 0, state, start.mixture, xp.int32(max(1, 1024 // slots)), start
+    pilot = 0, state, start.proposal, xp.int32(max(1, 1024 // slots)), start
     _, state, _, _, found = loop(lambda x: (x[0] < _ROUNDS) & (x[3] > 0), more, pilot)
     return state, found
 
@@ -219,7 +221,7 @@ def sample_ways(
     """The event's sample. Unless it is ``thorough``, it gives up on unhealthy weights at once."""
     xp, shape = namespace(state, goal), (_slots(target), 1)
     centers = xp.vstack([0 * ways.centers[0], ways.centers])
-    normals = Mixture(centers, _shares(ways, 0), None)
+    normals = Proposal(centers, _shares(ways, 0), None)
     empty = Weighted.empty(shape, target.dtype, target.point, xp)
     no = xp.zeros(shape, bool)
     start = Importance(empty, normals, no[0, 0], empty.log_weight[0, 0], no, ways.evaluations)
@@ -232,9 +234,9 @@ def sample_ways(
         # It starts from the likeliest way, if that outweighs all the others.
         center = centers[1] * (normalized(ways.log_mass)[0] > 0.5)
         state, law, spent = meanfield.fit(carry[0], target, center, goal.cut)
-        mixture = Mixture(centers, _shares(ways, xp.arange(len(centers)) == 0), law)
-        again = start._replace(mixture=mixture, evaluations=carry[1].evaluations + spent)
+        proposal = Proposal(centers, _shares(ways, xp.arange(len(centers)) == 0), law)
+        again = start._replace(proposal=proposal, evaluations=carry[1].evaluations + spent)
         return _rounds(state, target, ways, goal, again, True)
 
-    drawn = drawn._replace(mixture=drawn.mixture._replace(first=MeanField.normal(centers[0])))
+    drawn = drawn._replace(proposal=drawn.proposal._replace(first=MeanField.normal(centers[0])))
     return when(~drawn.healthy, with_mean_field, (state, drawn))

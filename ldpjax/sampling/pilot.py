@@ -71,7 +71,7 @@ class Ladder(NamedTuple):
         return (self.status == Status.NO_EVENTS) & empty
 
 
-class Seen(NamedTuple):
+class Measured(NamedTuple):
     """A rung's log Z, its spread before the moves, and T's correlation across them."""
 
     log_z: jax.Array
@@ -88,7 +88,7 @@ def _either(condition: Any, a: Law, b: Law) -> Law:
 
 
 def extended(
-    ladder: Ladder, k: Any, rung: Rung, p: Particles, seen: Seen, stratum: Stratum, goal: Goal
+    ladder: Ladder, k: Any, rung: Rung, p: Particles, seen: Measured, stratum: Stratum, goal: Goal
 ) -> Ladder:
     """Record rung k, and choose the next from its particles. The budget is that of one particle."""
     law, flips, growing = rung.law, stratum.flips, k < ladder.last

@@ -179,7 +179,7 @@ def _run(work: _Work, evaluate: kernels.Evaluator, goal: Goal, runs: int) -> _Wo
         state, p, rung, before, cost, memory = _moved(work, evaluate, p, rung, guided, goal.cut)
 
         def planned(ladder: Ladder) -> Ladder:
-            seen = pilot.Seen(jax.nn.logsumexp(log_z) - math.log(runs), before, memory)
+            seen = pilot.Measured(jax.nn.logsumexp(log_z) - math.log(runs), before, memory)
             ladder = ladder._replace(cost=ladder.cost + cost)
             return pilot.extended(ladder, k, rung, p, seen, stratum, each)
 

@@ -56,6 +56,12 @@ def test_a_devices_memory_changes_its_batches_and_not_the_estimate(monkeypatch):
     assert tails[0] == pytest.approx(tails[1], abs=1e-3)
 
 
+def test_an_accelerator_moves_more_runs_at_once(monkeypatch):
+    monkeypatch.setattr(devices, "memory", lambda: 2**36)
+    found = ldp.tilted_tail(jax.random.key(0), jnp.sum, Bernoulli(np.full(50, 0.1)), [15, 25])
+    np.testing.assert_allclose(found.log_p, stats.binom.logsf([14, 24], 50, 0.1), atol=0.3)
+
+
 @pytest.mark.parametrize("model", [Laplace(0.0, 1.0, 6), Bernoulli(np.full(6, 0.1))])
 def test_a_whole_estimate_lowers_for_accelerators_with_no_host_call(model, monkeypatch):
     monkeypatch.setattr(devices, "memory", lambda: 2**36)

@@ -95,6 +95,31 @@ def test_ways_that_no_gradient_leads_to(name):
     close(ldp.tilted_tail(KEY, *question, rel_error=0.2), math.log(p), 0.2)
 
 
+@pytest.mark.parametrize("side", ["upper", "lower"])
+def test_a_sum_of_nonlinear_terms_needs_no_ladder(side):
+    found, exact = sampling_accuracy.measure(CASES["quadratic form"], side, [1e-9], 150)
+    assert found.method == "importance sampling"
+    assert np.mean((found.log_lower <= exact) & (exact <= found.log_upper)) >= 0.88
+    ratios = np.exp(found.log_p - exact)
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / math.sqrt(ratios.size)
+
+
+def test_a_mean_field_law_does_not_hide_the_other_side_of_a_shell():
+    low, high = np.log([stats.chi2.ppf(1e-7, 30), stats.chi2.isf(1e-7, 30)])
+
+    def statistic(x):
+        return jnp.abs(jnp.log(x @ x) - (low + high) / 2)
+
+    found = ldp.tilted_tail(KEY, statistic, Normal(0.0, 1.0, 30), (high - low) / 2)
+    close(found, math.log(2e-7))
+
+
+def test_a_common_event_is_counted():
+    found = ldp.tilted_tail(KEY, two_ways(), MODEL, 0.5)
+    close(found, LOG_Q(0.5), 0.05)
+    assert found.method == "monte carlo"
+
+
 def test_random_unions_of_half_spaces():
     for seed, level in enumerate([1e-6, 1e-12] * 10):
         *question, p = hidden_ways.union(seed, level)
