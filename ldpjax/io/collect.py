@@ -19,7 +19,7 @@ _INFINITE = (
 )
 
 
-class Sample(NamedTuple):
+class ClassRows(NamedTuple):
     """The rows of one class."""
 
     name: str
@@ -48,7 +48,7 @@ def collect(
     groups: Categories | None,
     subjects: Sequence[tuple[Column, NDArray[np.int32]]],
     drop: bool,
-) -> list[Sample]:
+) -> list[ClassRows]:
     """Copy the classes with the ``wanted`` labels. Without labels every row is of class 1.
 
     A subject's column comes with its codes. Among labels, groups and codes, 0 is a missing value.
@@ -107,5 +107,5 @@ def collect(
             notes.append(f"Dropped {labels.counts[0]:,} row(s) with a missing label.")
         names = np.array(groups.names)[members[i][:size]] if groups and grouped[i] else None
         subject = (ids[i][:size] if subjects[1:] else ids[i][:size, 0]) if subjects else None
-        samples.append(Sample(name, scores[i][:size], names, subject, notes))
+        samples.append(ClassRows(name, scores[i][:size], names, subject, notes))
     return samples

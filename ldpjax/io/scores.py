@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ldpjax.io.choice import LABEL_HEADERS, SCORE_HEADERS, USE_LABELS
-from ldpjax.io.collect import Sample, collect
+from ldpjax.io.collect import ClassRows, collect
 from ldpjax.io.formats import open_table
 from ldpjax.io.hints import subject_hints
 from ldpjax.io.labels import Categories, group_key
@@ -148,7 +148,7 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _samples(plans: list[Plan], drop: bool, notes: list[str]) -> list[Sample]:
+def _samples(plans: list[Plan], drop: bool, notes: list[str]) -> list[ClassRows]:
     codes = {}
     if columns := [column for plan in plans for column in plan.subjects]:
         from ldpjax.io.ids import identities
@@ -172,7 +172,7 @@ def _hints(tables: list[Table], plans: list[Plan], two_files: bool) -> list[str]
     return [hint for hint in first if hint in second]
 
 
-def _doubts(plans: list[Plan], samples: list[Sample], refuse: bool) -> list[str]:
+def _doubts(plans: list[Plan], samples: list[ClassRows], refuse: bool) -> list[str]:
     """Of two files, one may be the other's labels, given without --labels."""
     notes = []
     for one, other in itertools.permutations(range(2)):

@@ -12,7 +12,7 @@ from ldpjax.report.numbers import Findings
 _MOST_GROUPS = 20
 
 
-class Table(NamedTuple):
+class Listing(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -22,7 +22,7 @@ def _interval(found: Findings, name: str) -> str:
     return f"{name} [{found['confidence']:.0%} interval]"
 
 
-def classes(found: Findings) -> Table:
+def classes(found: Findings) -> Listing:
     rows = [
         [name.upper(), f"{own['count']:,}", f"{own['mean']:.6g}", f"{own['std']:.6g}"]
         + [f"{end:.6g}" for end in found["ranges"][name]]
@@ -30,10 +30,10 @@ def classes(found: Findings) -> Table:
         if (own := found[name])
     ]
     title = "Scores" if found["averages_scores"] else "Draws of the statistic"
-    return Table(title, ["class", "count", "mean", "std", "min", "max"], rows)
+    return Listing(title, ["class", "count", "mean", "std", "min", "max"], rows)
 
 
-def _single_scores(found: Findings) -> Table:
+def _single_scores(found: Findings) -> Listing:
     header = ["α", "threshold that holds it", "false alarm there"]
     header += ["miss there", "miss at exactly α"] if found["h1"] else []
     rows = [
@@ -49,10 +49,10 @@ def _single_scores(found: Findings) -> Table:
         for row in found["single_scores"]
         if numbers.is_usable(found, row["threshold"])
     ]
-    return Table(f"Single scores, with {found['confidence']:.0%} intervals", header, rows)
+    return Listing(f"Single scores, with {found['confidence']:.0%} intervals", header, rows)
 
 
-def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
+def _curve(found: Findings, title: str, curve: list[Findings]) -> Listing:
     names = ["false_alarm", "miss"] if found["h1"] else ["false_alarm"]
     rows = []
     for row in curve:
@@ -65,10 +65,10 @@ def _curve(found: Findings, title: str, curve: list[Findings]) -> Table:
         rows.append([f"{row['n']:,}", at, *errors])
     header = [_interval(found, name.replace("_", " ")) for name in names]
     useful = any(numbers.is_usable(found, row["threshold"]) for row in curve)
-    return Table(title, ["n", "threshold", *header], rows if useful else [])
+    return Listing(title, ["n", "threshold", *header], rows if useful else [])
 
 
-def _equal_errors(found: Findings) -> Table:
+def _equal_errors(found: Findings) -> Listing:
     rows = [
         [
             f"{row['n']:,}",
@@ -79,7 +79,7 @@ def _equal_errors(found: Findings) -> Table:
         if row["estimate"].log_upper < math.log(0.5)
     ]
     header = ["n", "threshold", _interval(found, "equal error rate")]
-    return Table("Both errors at once, for n observations of one new subject", header, rows)
+    return Listing("Both errors at once, for n observations of one new subject", header, rows)
 
 
 def _of_what(found: Findings) -> str:
@@ -87,7 +87,7 @@ def _of_what(found: Findings) -> str:
     return " of the plain mean" if found["rule"] and found["rule"]["method"] != "raw" else ""
 
 
-def _groups(found: Findings, groups: Findings) -> Table:
+def _groups(found: Findings, groups: Findings) -> Listing:
     shown = []
     for hypothesis in ("H0", "H1"):
         rows = [row for row in groups["rows"] if row["hypothesis"] == hypothesis]
@@ -111,10 +111,10 @@ def _groups(found: Findings, groups: Findings) -> Table:
         ]
         for row in shown
     ]
-    return Table(title, ["group", "class", "count", "mean", "error", ""], cells)
+    return Listing(title, ["group", "class", "count", "mean", "error", ""], cells)
 
 
-def _rule(found: Findings) -> Table:
+def _rule(found: Findings) -> Listing:
     rule, rows = found["rule"], []
     for k, error in enumerate(("false_alarm", "miss") if rule else ()):
         mean, (low, high) = rule[f"mean_n{k}"], map(numbers.rough, rule[f"mean_n{k}_interval"])
@@ -124,10 +124,10 @@ def _rule(found: Findings) -> Table:
             [f"H{k}", *cells, f"{rule[f'h{k}']['count']:,}"][: 3 + found["averages_scores"]]
         )
     header = ["class", _interval(found, "error"), "observations", "rows that judged it"]
-    return Table("The rule", header[: 3 + found["averages_scores"]], rows)
+    return Listing("The rule", header[: 3 + found["averages_scores"]], rows)
 
 
-def backtest(checks: Sequence[Findings]) -> Table:
+def backtest(checks: Sequence[Findings]) -> Listing:
     rows = [
         [
             row["error"],
@@ -145,10 +145,10 @@ def backtest(checks: Sequence[Findings]) -> Table:
         f"checks, which reach n = {max(row['n'] for row in checks):,}"
     )
     header = ["error", "n", "threshold", "predicted", "counted", "events", "overlap"]
-    return Table(title, header, rows)
+    return Listing(title, header, rows)
 
 
-def comparison(found: Findings) -> Table:
+def comparison(found: Findings) -> Listing:
     rows = []
     for i, (name, status) in enumerate(zip(found["detector"], found["status"], strict=True)):
         best, low, high = (
@@ -157,10 +157,10 @@ def comparison(found: Findings) -> Table:
         value = f"[{low}, {high}] ({status.reason})" if status else f"{best} [{low}, {high}]"
         rows.append([name, found["miss"][i].brief(), value if i else "1"])
     title = f"Misses at n = {found['n']:,} and α = {numbers.target(found['alpha'])}"
-    return Table(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
+    return Listing(title, ["detector", "miss [95% interval]", "ratio to the first"], rows)
 
 
-def tables(found: Findings) -> list[Table]:
+def tables(found: Findings) -> list[Listing]:
     """Those that have anything to say."""
     of = _of_what(found)
     title = f"Errors{of} with the threshold set for α = {numbers.target(found['alpha'])}"

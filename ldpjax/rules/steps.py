@@ -30,7 +30,7 @@ _USUAL_STATES, _MOST_STATES, _USUAL_STEPS = 1024, 16_384, 128
 _DRIFT_ERROR = 0.02
 
 
-class Plan(NamedTuple):
+class Scheme(NamedTuple):
     """Steps are ``scale`` × (mapped score − ``offset``). ``limits`` are Wald's, in those units."""
 
     offset: float
@@ -55,7 +55,7 @@ def _rounded_means(points: Points, offset: float, scales: Floats) -> Floats:
     return (low + above[np.searchsorted(points.values, cuts)].sum(1)) / scales
 
 
-def plan(h0: Groups, h1: Groups, bounds: Range, nats: tuple[float, float]) -> Plan | Status:
+def plan(h0: Groups, h1: Groups, bounds: Range, nats: tuple[float, float]) -> Scheme | Status:
     """The steps that soonest gather that evidence against H0 and against H1; 0 for an alarm."""
     rising, falling = _offsets(h0, bounds, 1), _offsets(h1, bounds, -1)
     if not rising[0] < -falling[0]:
@@ -82,7 +82,7 @@ def plan(h0: Groups, h1: Groups, bounds: Range, nats: tuple[float, float]) -> Pl
         for points, mean in zip(pooled, (mean0, mean1), strict=True)
     ]
     scale = float(scales[np.argmin(np.maximum(np.maximum(*errors), _DRIFT_ERROR))])
-    return Plan(offset, scale, (-scale * lower[best], scale * upper[best]))
+    return Scheme(offset, scale, (-scale * lower[best], scale * upper[best]))
 
 
 def _time(groups: Groups, distance: Floats, offsets: Floats, sign: int) -> Floats:

@@ -75,7 +75,7 @@ def flattened(seen: Seen) -> Switch:
     return Switch(state, jax.lax.stop_gradient(distance).astype(jnp.float32))
 
 
-class Layout(NamedTuple):
+class SwitchLayout(NamedTuple):
     """For each element, its operation's number and its kind, as a field of ``Seen``.
 
     Gates and kinks are numbered below ``base``, and jumps above it, each in the program's order.
@@ -91,12 +91,12 @@ class Layout(NamedTuple):
 
 
 @per_program
-def layout_of(target: Target) -> Layout:
+def layout_of(target: Target) -> SwitchLayout:
     seen = target.switches
     kinds = [(kind, x.state.size) for kind in _KINDS for x in getattr(seen, kind)]
     operation = np.repeat(np.arange(len(kinds)), [size for _, size in kinds])
     kind, base = np.array([kind for kind, _ in kinds], str)[operation], len(seen.gates + seen.kinks)
-    return Layout(operation + (operation >= base), kind, base)
+    return SwitchLayout(operation + (operation >= base), kind, base)
 
 
 def observe(target: Target, z: jax.Array) -> tuple[jax.Array, Switch]:
@@ -120,7 +120,7 @@ def _share(flags: Any, kept: Any) -> Any:
     return (flags & kept[:, None]).sum(axis=0) / kept.sum()
 
 
-def _by_operation(layout: Layout, flipped: Any) -> Any:
+def _by_operation(layout: SwitchLayout, flipped: Any) -> Any:
     """For each element in each row, whether any element of its operation is flipped."""
     numbers, column = np.unique(layout.operation, return_inverse=True)
     return (flipped @ (layout.operation[:, None] == numbers).astype(np.float32) > 0)[:, column]

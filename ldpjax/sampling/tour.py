@@ -47,7 +47,7 @@ class Tour(NamedTuple):
     methods: Any
 
 
-def _before(layout: strata.Layout, switches: Rare, operation: Any) -> Any:
+def _before(layout: strata.SwitchLayout, switches: Rare, operation: Any) -> Any:
     """The next operation down that has rare switches, or the base; −1 after the last."""
     xp, numbers = namespace(switches, operation), np.append(layout.operation, layout.base)
     return xp.where(xp.append(switches.rare, True) & (numbers < operation), numbers, -1).max()
