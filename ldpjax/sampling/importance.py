@@ -1,7 +1,7 @@
 """Importance sampling from unit normals centred on the design points.
 
 The weights are exact, so the estimate is unbiased whatever the search found. It is believed only if
-many draws share the weight, and the search shows no sign of ways that it missed. A pilot moves the
+many draws share the weight, and there is no sign of a part left out. A pilot moves the
 centres toward the mean of the event, as the cross-entropy method does, and fixes the number of
 draws. If the normals alone fail, a mean-field law joins them.
 
@@ -19,8 +19,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ldpjax.models.variates import bulk_normal
-from ldpjax.sampling import meanfield, noise
+from ldpjax.sampling import meanfield, noise, omissions
 from ldpjax.sampling.meanfield import MeanField
+from ldpjax.sampling.omissions import Evidence
 from ldpjax.sampling.search import Ways
 from ldpjax.sampling.staging import compiled, loop, namespace, when
 from ldpjax.sampling.target import Target, nan_as_event
@@ -32,7 +33,6 @@ _FAIR_VARIANCE = 64.0
 """Past this, a mean-field law is worth fitting."""
 _MAX_SHARE = 0.025
 """Of the estimate that one draw may carry (Chatterjee and Diaconis, arXiv:1511.01437)."""
-_MAX_MISSING = 0.02
 _ROUNDS = 5
 
 
@@ -43,7 +43,7 @@ class Proposal(NamedTuple):
     log_shares: Any
     first: MeanField | None
 
-    def first_ratio(self, z: Any) -> Any:
+    def first_ratio(self, z: jax.Array) -> jax.Array:
         """The first component's log density at the points, over the model's."""
         return self.first.log_ratio(z) if self.first else 0 * z[..., 0]
 
@@ -63,6 +63,7 @@ class Importance(NamedTuple):
         healthy: Whether the weights and the search can be trusted.
         log_bound: Points whose log weight is below this are sampled well even so.
         covered: Which slots hold such a point.
+        concave: For each way, whether a pilot found it so.
         evaluations: Of the statistic, the search's too.
     """
 
@@ -71,6 +72,7 @@ class Importance(NamedTuple):
     healthy: Any
     log_bound: Any
     covered: Any
+    concave: Any
     evaluations: Any
 
 
@@ -100,16 +102,14 @@ class _Round(NamedTuple):
         sample: The sum over the batches.
         top: Each slot's largest log weight.
         own: The log weight of each slot's point.
-        seen: Each component's share of the sample.
-        alone: The part of that share which the first component could not sample well by itself.
+        evidence: Of parts left out.
         centers: Each component's mean in the sample, shrunk to its centre as James and Stein do.
     """
 
     sample: Weighted
     top: Any
     own: Any
-    seen: Any
-    alone: Any
+    evidence: Evidence
     centers: Any
 
 
@@ -120,53 +120,40 @@ def _draw(
     dtype, slots = target.space.dtype, _slots(target)
     edges = jnp.exp(proposal.log_shares) @ jnp.tri(len(proposal.centers), dtype=dtype).T
 
-    def one(words: jax.Array, luck: jax.Array) -> Weighted:
+    used = (proposal.log_shares > -jnp.inf) & (jnp.arange(len(edges)) > 0)
+
+    def one(words: jax.Array, luck: jax.Array) -> tuple[Weighted, jax.Array, jax.Array]:
         way, scores = jnp.sum(edges < luck * edges[-1]), bulk_normal(words, dtype)
         first = proposal.first.place(scores) if proposal.first else scores
         z = jnp.where(way, proposal.centers[way] + scores, first)
         ratio = proposal.first_ratio(z)
         log_weight = -jax.nn.logsumexp(proposal.log_ratios(z, ratio)).astype(target.dtype)
-        return Weighted(nan_as_event(target(z)), log_weight, (z, ratio))
+        new = Weighted(nan_as_event(target(z)), log_weight, (z, ratio))
+        short = omissions.falls_short(z, proposal.centers, used)
+        return new.where(new.value >= cut), way, jnp.stack([short, short & (new.value >= cut)])
 
     def add(_: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, words = noise.bits(carry[0], (slots, target.space.size + 2))
         luck = noise.uniform(words[:, :2], dtype)
-        new = target.each(one, words[:, 2:], luck[:, 0])
-        new = new.where(new.value >= cut)
-        return state, carry[1].merged(new, luck[:, 1]), jnp.maximum(carry[2], new.log_weight)
+        new, way, short = target.each(one, words[:, 2:], luck[:, 0])
+        top, counts = jnp.maximum(carry[2], new.log_weight), carry[3].at[way].add(short.astype(int))
+        return state, carry[1].merged(new, luck[:, 1]), top, counts
 
     empty = Weighted.empty((slots,), target.dtype, target.point)
-    empty = empty._replace(z=(empty.z, empty.z[:, 0]))
-    state, sample, top = jax.lax.fori_loop(0, batches, add, (state, empty, empty.log_weight))
+    start = state, empty._replace(z=(empty.z, empty.z[:, 0])), empty.log_weight
+    state, sample, top, short = jax.lax.fori_loop(
+        0, batches, add, (*start, jnp.zeros((len(edges), 2), int))
+    )
     ratios, log_sum = proposal.log_ratios(*sample.z), jax.nn.logsumexp(sample.log_weight)
     sample = sample._replace(z=sample.z[0])
     own = -jax.nn.logsumexp(ratios, axis=1)
     parts = finite(jnp.exp(ratios + (own + sample.log_weight - log_sum).astype(dtype)[:, None]))
-    beyond = -ratios[:, 0] > log_sum + jnp.log(_MAX_VARIANCE / slots / batches)
-    columns = jnp.column_stack([jnp.ones_like(own), beyond, sample.z])
-    sums = parts.T @ columns
-    seen, shift = sums[:, 0], finite(sums[:, 2:] / sums[:, :1] - proposal.centers)
-    noisy = (target.space.size + 2) * jnp.einsum("ij,ij->j", parts, parts) / seen**2
-    kept = finite(jnp.maximum(1 - 2 * noisy / (shift**2).sum(axis=1), 0))
-    centers = proposal.centers + jnp.where(jnp.arange(len(kept)), kept, 0)[:, None] * shift
-    return state, _Round(sample, top, own, seen, sums[:, 1], centers)
-
-
-def _missed(ways: Ways, drawn: _Round, log_p: Any, log_thin: Any) -> Any:
-    """Whether the search or the draws may have passed over a part of the event that matters.
-
-    ``log_thin`` is what each way could hold and still have no draw fall in it.
-    """
-    xp, seen = namespace(ways, drawn), drawn.seen[1:]
-    log_mass, needed = (
-        xp.append(ways.log_mass, ways.log_left),
-        1 - finite(1 - drawn.alone[1:] / seen),
-    )
-    expected = xp.minimum(normalized(log_mass), xp.exp(log_mass - log_p))
-    # Good and Turing: the ways found once weigh about as much as those never found.
-    missing = expected[-1] * needed.mean() + (xp.maximum(expected[:-1], seen) * needed) @ ways.lone
-    thin = (seen < 1e-6) & (log_thin > log_p + math.log(_MAX_MISSING))
-    return ~(missing < _MAX_MISSING) | thin.any()
+    sums = parts.T @ jnp.column_stack([jnp.ones_like(own), sample.z])
+    seen, shift = sums[:, 0], finite(sums[:, 1:] / sums[:, :1] - proposal.centers)
+    effective = seen**2 / jnp.einsum("ij,ij->j", parts, parts)
+    noisy = 2 * (target.space.size + 2) / effective / (shift**2).sum(axis=1)
+    centers = proposal.centers + (used * finite(jnp.maximum(1 - noisy, 0)))[:, None] * shift
+    return state, _Round(sample, top, own, Evidence(seen, effective, short), centers)
 
 
 def _rounds(
@@ -176,39 +163,41 @@ def _rounds(
 
     Only the ``last`` proposal to be tried goes on with unhealthy weights, where they are bounded.
     """
-    xp, slots, error = namespace(state, goal), _slots(target), goal.error
-    log_cover = -start.proposal.first_ratio(ways.centers)
+    xp, slots = namespace(state, goal), _slots(target)
+    coverage = omissions.Coverage.of(start.proposal.first, ways)
 
     def more(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         rounds, state, proposal, batches, old = carry
         state, drawn = _draw(state, target, proposal, goal.cut, batches)
         sample = drawn.sample.scaled(-xp.log(batches).astype(target.dtype))
         sample, draws = jax.tree.map(lambda x: x[:, None], sample), batches * float(slots)
-        (log_p, reached, _), spent = total(sample), (old.evaluations + draws).astype(target.dtype)
-        log_bound, variance = log_p + math.log(_MAX_VARIANCE), reached**2 * draws
-        log_thin = ways.log_mass - proposal.log_shares[1:] - xp.log(draws)
-        log_thin = xp.where(log_cover - proposal.log_shares[0] < log_bound, -np.inf, log_thin)
-        hopeful = ~_missed(ways, drawn, log_p, log_thin)
-        hopeful &= variance < (_MAX_VARIANCE if last else _FAIR_VARIANCE)
-        healthy = hopeful & (drawn.top.max() - log_p < xp.log(_MAX_SHARE * draws)) & (rounds > 0)
-        healthy &= (reached <= error) | (spent > goal.budget)
-        new = Importance(
-            sample, proposal, healthy, log_bound, drawn.own[:, None] < log_bound, spent
+        (log_p, error, _), spent = total(sample), (old.evaluations + draws).astype(target.dtype)
+        log_bound, variance = log_p + math.log(_MAX_VARIANCE), error**2 * draws
+        concave = old.concave | (drawn.evidence.concave() & (rounds == 0))
+        log_draws, log_first = proposal.log_shares[1:] + xp.log(draws), proposal.log_shares[0]
+        doubted = omissions.is_doubted(
+            ways, drawn.evidence, concave, coverage, log_p, log_draws, log_bound + log_first
         )
+        # More draws can make a promising sample healthy. A pilot is never the answer.
+        promising = ~doubted & (variance < (_MAX_VARIANCE if last else _FAIR_VARIANCE))
+        healthy = promising & (drawn.top.max() - log_p < xp.log(_MAX_SHARE * draws)) & (rounds > 0)
+        healthy &= (error <= goal.error) | (spent > goal.budget)
+        covered = drawn.own[:, None] < log_bound
+        new = Importance(sample, proposal, healthy, log_bound, covered, concave, spent)
 
-        part = total(sample.where(new.covered))
-        reached = xp.where(hopeful, reached, finite(part.error * xp.exp(part.log_p - log_p)) * last)
-        effective = xp.maximum((AIM * error) ** -2, hopeful * goal.effective)
+        # The error to bring down is the whole sample's, or else that of its bounded part.
+        part = total(sample.where(covered))
+        left = xp.where(promising, error, finite(part.error * xp.exp(part.log_p - log_p)) * last)
+        effective = xp.maximum((AIM * goal.error) ** -2, promising * goal.effective)
+        planned = xp.minimum(left**2 * draws * effective, goal.budget - spent)
         # A small pilot seldom shows the heavy weights, so the first step is a short one.
-        most = xp.where(rounds, 2.0**30, 4 * draws)
-        planned = xp.minimum(reached**2 * draws * effective, goal.budget - spent)
+        planned = xp.clip(planned, 2 * draws, xp.where(rounds, 2.0**30, 4 * draws))
         enough = healthy & (draws >= AIM**2 * goal.effective * variance)
-        enough |= ~hopeful & (reached <= error)
-        over = (enough | (spent > goal.budget)) & ((rounds > 0) | ~(hopeful | last))
-        over |= log_p == -np.inf
-        batches = xp.where(over, 0, xp.ceil(xp.clip(planned, 2 * draws, most) / slots))
-        proposal = proposal._replace(centers=drawn.centers, log_shares=_shares(ways, drawn.seen))
-        return rounds + 1, state, proposal, batches.astype(xp.int32), new
+        enough |= ~promising & (left <= goal.error)
+        over = (enough | (spent > goal.budget)) & ((rounds > 0) | ~(promising | last))
+        batches = xp.where(over | (log_p == -np.inf), 0, xp.ceil(planned / slots)).astype(xp.int32)
+        log_shares = _shares(ways, drawn.evidence.seen)
+        return rounds + 1, state, Proposal(drawn.centers, log_shares, proposal.first), batches, new
 
     pilot = 0, state, start.proposal, xp.int32(max(1, 1024 // slots)), start
     _, state, _, _, found = loop(lambda x: (x[0] < _ROUNDS) & (x[3] > 0), more, pilot)
@@ -224,7 +213,8 @@ def sample_ways(
     normals = Proposal(centers, _shares(ways, 0), None)
     empty = Weighted.empty(shape, target.dtype, target.point, xp)
     no = xp.zeros(shape, bool)
-    start = Importance(empty, normals, no[0, 0], empty.log_weight[0, 0], no, ways.evaluations)
+    log_bound, concave = empty.log_weight[0, 0], ways.lone & False
+    start = Importance(empty, normals, no[0, 0], log_bound, no, concave, ways.evaluations)
     fitted = thorough and target.smooth and target.space.size <= meanfield.MAX_SIZE
     state, drawn = _rounds(state, target, ways, goal, start, thorough and not fitted)
     if not fitted:
@@ -235,7 +225,7 @@ def sample_ways(
         center = centers[1] * (normalized(ways.log_mass)[0] > 0.5)
         state, law, spent = meanfield.fit(carry[0], target, center, goal.cut)
         proposal = Proposal(centers, _shares(ways, xp.arange(len(centers)) == 0), law)
-        again = start._replace(proposal=proposal, evaluations=carry[1].evaluations + spent)
+        again = carry[1]._replace(proposal=proposal, evaluations=carry[1].evaluations + spent)
         return _rounds(state, target, ways, goal, again, True)
 
     drawn = drawn._replace(proposal=drawn.proposal._replace(first=MeanField.normal(centers[0])))

@@ -110,14 +110,17 @@ def fit(state: noise.State, target: Target, center: Any, cut: Any) -> tuple[Any,
         mean, std = values[::2].mean(), values[::2].std()
         edges = law.place(_scores(_CELLS + 1).astype(dtype)[:, None]).T
         middles, widths = (edges[:, 1:] + edges[:, :-1]) / 2, xp.diff(edges)
+        # Each hᵢ on its cells, less its mean under the present law.
         effects = (slopes * widths).cumsum(axis=1) - slopes * widths / 2
         effects -= (effects * shares).sum(axis=1, keepdims=True)
         log_prior = xp.log(widths) - middles**2 / 2
 
+        # The tilt is interpolated from what a few others would add to the mean of T.
         tilts = xp.where(count, tilt, (1 + xp.linalg.norm(center)) / std).astype(dtype) * factors
         gains = (normalized(log_prior + tilts[:, None, None] * effects) * effects).sum(axis=(1, 2))
         tilt = xp.interp(cut - mean, gains, tilts).astype(dtype)
         new = _quantiles(edges, normalized(log_prior + tilt * effects))
+        # A law that has collapsed to a point, or is NaN, ends the fit.
         sound = xp.all(xp.diff(new) > 1e-5 * (1 + xp.abs(new[:, 1:])))
         done = ~sound | ((xp.abs(cut - mean) < std / 2) & (count > 1))
         return count + 1, done, state, MeanField(xp.where(sound, new, law.quantiles)), tilt

@@ -35,6 +35,8 @@ _TOLERANCE = 0.05
 """In standard deviations of the noise. Importance sampling needs design points no better."""
 _MAX_DIFFERENCES = 256
 """The most dimensions in which a function without a gradient is searched, by differences."""
+_APART = 2.5
+"""A unit normal samples the points within this distance of its centre well."""
 _NEGLIGIBLE = 8.0
 """A way that is this many nats less likely than the best is not looked for."""
 
@@ -48,6 +50,7 @@ class Ways(NamedTuple):
         lone: Whether only one start found it, by chance. Others like it were probably missed.
         log_left: The same mass for the design points that had no row left.
         evaluations: Of the statistic.
+        noise: A few plain draws, with which to look around a design point.
     """
 
     centers: jax.Array
@@ -55,6 +58,7 @@ class Ways(NamedTuple):
     lone: jax.Array
     log_left: jax.Array
     evaluations: jax.Array
+    noise: jax.Array
 
 
 class _Start(NamedTuple):
@@ -133,7 +137,7 @@ def _advance(start: _Start, value: jax.Array, gradient: jax.Array, cut: Any, hel
 
 def _distinct(points: Any, radii: Any, sure: Any, rows: int) -> tuple[Any, ...]:
     """Take the nearest point, drop those that its normal would sample well, and repeat."""
-    xp = namespace(points)
+    xp, settled = namespace(points), np.arange(len(radii)) % 2 == 1
     log_mass = -(radii**2) / 2 - xp.log(2 + math.sqrt(2 * math.pi) * radii)
 
     def take(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -141,6 +145,8 @@ def _distinct(points: Any, radii: Any, sure: Any, rows: int) -> tuple[Any, ...]:
         index, here = xp.argmax(left), xp.arange(rows) == row
         along = xp.einsum("ij,j->i", points, points[index])
         near = (along >= radii[index] ** 2 - 1) & (left > -xp.inf)
+        # The event need not fill that half-space, so a start that settled far inside it stays.
+        near &= ~settled | (radii**2 - 2 * along + radii[index] ** 2 < _APART**2)
         near |= xp.arange(len(near)) == index
         found = xp.where(here, xp.sum(near * (1 + sure)), found)
         return row + 1, xp.where(near, -xp.inf, left), xp.where(here, index, chosen), found
@@ -155,7 +161,7 @@ def search(target: Target, draws: Any, cut: Any) -> Ways:
     """The ways to T ≥ cut. Plain draws give the starts their directions."""
     points, radii, sure, evaluations = _descend(target, draws, cut)
     rows = power_of_two_below(min(len(radii) / 4, 256))
-    return Ways._make([*_distinct(points, radii, sure, rows), evaluations])
+    return Ways._make([*_distinct(points, radii, sure, rows), evaluations, draws[:4]])
 
 
 @compiled

@@ -30,6 +30,8 @@ from ldpjax.sampling.weighted import Weighted, finite, pooled
 
 _WINDOW = 2.0
 """The kernel's width, in mean distances from the boundary. Its bias is then of second order."""
+_WIDEST = 0.5
+"""In the noise. A common event would have a wider one, over which the density is too curved."""
 _AGREEMENT = 0.1
 _NUDGE = 0.02
 """A step of this size in the noise shows a jump that is 15 times as large."""
@@ -43,17 +45,16 @@ class Parameters(NamedTuple):
     cut: Any
 
 
-def _kernel(distance: jax.Array, weights: jax.Array, window: float) -> jax.Array:
+def _kernel(distance: jax.Array, weights: jax.Array, window: float, widest: float) -> jax.Array:
     """Each point's weight on the boundary. It is exact for a line times an exponential density."""
     inside = weights * jnp.isfinite(distance)
     scale = inside @ finite(distance) / inside.sum()
     for _ in range(3):  # The mean of an exponential, censored so that far points do not count.
         near = distance < window * scale
         scale = inside @ jnp.minimum(distance, window * scale) / (inside @ near)
-    u = distance / (window * scale)
-    return finite(
-        jnp.where(u < 1, weights * jnp.exp(window * u) * (4 - 6 * u), 0) / (window * scale)
-    )
+    width = jnp.minimum(window * scale, widest)
+    u = distance / width
+    return finite(jnp.where(u < 1, weights * jnp.exp(distance / scale) * (4 - 6 * u), 0) / width)
 
 
 def _is_discrete(data: Any, kept: jax.Array) -> jax.Array:
@@ -104,14 +105,14 @@ def slopes(given: Parameters, parts: tuple[Weighted, ...], plain: jax.Array) -> 
         length, outward, jumps = target.each(shape, z, motion, steps)
     tied = ties.are_tied(plain) & (pixels or not smooth)
     # Distances in T itself can be far from exponential, so without a slope the window is narrow.
-    window = _WINDOW if smooth else _WINDOW / 3
-    kernel = _kernel(jnp.where(length > 0, (value - cut) / length, jnp.inf), weights, window)
+    window = (_WINDOW, _WIDEST) if smooth and not pixels else (_WINDOW / 3, jnp.inf)
+    kernel = _kernel(jnp.where(length > 0, (value - cut) / length, jnp.inf), weights, *window)
     boundary = jnp.where(tied, 0, finite(kernel / length))
     continuous = smooth & ~tied
     if smooth and isinstance(target.space, Noise):
         terms = (z * motion).sum(axis=1) - z.shape[1]
         exact, pathwise = weights @ terms, boundary @ outward
-        own, other = (
+        own, other = (  # The variances of the two.
             weights**2 @ (terms - exact) ** 2,
             ((boundary * outward - weights * pathwise) ** 2).sum(),
         )

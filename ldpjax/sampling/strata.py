@@ -21,6 +21,8 @@ from ldpjax.sampling.weighted import finite
 
 _RARE = 1 / 512
 """A ladder's thousands of moves find by themselves a switch that flips more often than this."""
+_OFTEN = 0.25
+"""A sample of the event shows the far side of a jump or a gate if this share of it lies there."""
 _KINDS = ("gates", "kinks", "steep", "gaps", "equal", "hard")
 COMMON = 0.05
 """Where this share of draws flips one rare switch or another, the switches are only noise."""
@@ -159,14 +161,14 @@ def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Arra
     """
     layout, flipped = layout_of(target), (states != switches.usual) & switches.rare
     crossed = _share(_by_operation(layout, flipped), kept) > 4 * _RARE
-    jumped = _share(flipped, kept) > 0.25
+    jumped = _share(flipped, kept) > _OFTEN
     return switches._replace(rare=switches.rare & ~(layout.hard & jumped | ~layout.hard & crossed))
 
 
-def with_shut_gates(switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
-    """Add the common gates that a ladder held in one state. It saw nothing of the other."""
-    xp, share = namespace(states), _share(states, kept)
-    shut = switches.common & (xp.minimum(share, 1 - share) <= 4 * _RARE)
+def with_shut_gates(switches: Rare, states: Any, weights: Any) -> Rare:
+    """Add the common gates that a ladder held mostly in one state. It saw little of the other."""
+    xp, share = namespace(states), (states * weights[:, None]).sum(axis=0)
+    shut = switches.common & (xp.minimum(share, 1 - share) < _OFTEN) & weights.any()
     return switches._replace(
         rare=switches.rare | shut, usual=xp.where(shut, share > 0.5, switches.usual)
     )

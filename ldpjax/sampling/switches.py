@@ -41,6 +41,8 @@ _NUMERICAL = re.compile(
 """Library functions whose comparisons only choose between formulas for one continuous result."""
 _MAX_KINKS, _MAX_SIGMOIDS = 256, 1024
 """A wider layer is taken as smooth: no one of its units decides."""
+_GATE = 4
+"""A switch of so few elements may choose between whole formulas."""
 
 
 class Switch(NamedTuple):
@@ -60,7 +62,7 @@ class Seen(NamedTuple):
         equal: Tests of equality, which are switches only if their operands are discrete.
         gaps: The space between two comparisons in a row, which is a window if it is narrow.
         steep: Sigmoids, which are as good as jumps if their input varies widely.
-        kinks: Maxima, minima and ReLUs, across which only the slope of T jumps.
+        kinks: Maxima, minima, ReLUs and absolute values, across which only the slope of T jumps.
         opaque: An entry for each call to the host, which cannot be seen into.
     """
 
@@ -75,8 +77,7 @@ class Seen(NamedTuple):
 
     @property
     def gates(self) -> list[Switch]:
-        """The switches of so few elements that each may choose between whole formulas."""
-        return [x for x in self.kinks + self.equal + self.hard if x.state.size <= 4]
+        return [x for x in self.kinks + self.equal + self.hard if x.state.size <= _GATE]
 
     @classmethod
     def nothing(cls) -> Seen:
@@ -147,6 +148,8 @@ def _note(equation: Any, inputs: Sequence[_Value], out: Any, seen: Seen, binary:
         (seen.hard if "arg" in name else seen.kinks).append(
             Switch(gap == 0 if axes else gap > 0, jnp.abs(gap))
         )
+    if name == "abs" and out.size <= _GATE:
+        seen.kinks.append(Switch(arrays[0] > 0, _real(out)))
     product = binary and small and name in _PRODUCTS and all(x.random for x in inputs)
     if product or (name in _ALL and out.dtype == bool):
         seen.hard.append(_all_of(inputs, axes, _ALL.get(name, True)))

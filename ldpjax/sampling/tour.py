@@ -2,7 +2,7 @@
 
 First come the strata of each jump, so that an AND precedes its operands. Then comes the base
 ladder, in which no rare jump flips. It shows which kinks the event flips anyway, and the others get
-their strata last. With no search, so do the gates that it held in one state.
+their strata last. So do the gates that it held mostly in one state.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ldpjax.sampling.importance import Importance, covers
 from ldpjax.sampling.staging import compiled, loop, namespace, when
 from ldpjax.sampling.strata import Rare, Stratum
 from ldpjax.sampling.target import Target
-from ldpjax.sampling.weighted import Goal, Weighted, total
+from ldpjax.sampling.weighted import Goal, Weighted, normalized, total
 
 _MAX_FLIPS = 6
 """The last stratum of an operation's rare switches holds this many flips, or more."""
@@ -77,7 +77,7 @@ def _next(target: Target, plain: Rare, goal: Goal, drawn: Importance | None, tou
         switches, event = given
         states, kept = strata.states_at(target, event.z), event.log_weight.ravel() > -np.inf
         rare = strata.still_rare(target, switches, states, kept)
-        rare = rare if drawn else strata.with_shut_gates(rare, states, kept)
+        rare = strata.with_shut_gates(rare, states, normalized(event.log_weight.ravel()))
         return rare, event.where(~rare.flipped(states).reshape(event.value.shape))
 
     if layout.base:

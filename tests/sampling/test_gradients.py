@@ -40,6 +40,16 @@ def test_a_maximum(level):
     assert near(slope, hazard(u))
 
 
+def test_a_common_event():
+    def log_p(threshold, key):
+        return ldp.tilted_log_tail(key, jnp.max, Normal(0.0, 1.0, 16), threshold)
+
+    for u in (2.0, 1.5):  # Probabilities of 0.31 and 0.67.
+        slopes = [jax.grad(log_p)(u, key) for key in jax.random.split(KEY, 10)]
+        below = stats.norm.cdf(u)
+        assert near(np.mean(slopes), -16 * stats.norm.pdf(u) * below**15 / (1 - below**16))
+
+
 @pytest.mark.parametrize("level", LEVELS)
 def test_an_energy_detector_behind_a_simulator(level):
     threshold = stats.chi2.isf(level, 20)

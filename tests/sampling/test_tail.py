@@ -104,14 +104,28 @@ def test_a_sum_of_nonlinear_terms_needs_no_ladder(side):
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / math.sqrt(ratios.size)
 
 
-def test_a_mean_field_law_does_not_hide_the_other_side_of_a_shell():
-    low, high = np.log([stats.chi2.ppf(1e-7, 30), stats.chi2.isf(1e-7, 30)])
+def second_shell():
+    low, high = stats.chi2.ppf(1e-7, 30), stats.chi2.isf(1e-7, 30)
+    return lambda x: jnp.abs(x @ x - (low + high) / 2), Normal(0, 1, 30), (high - low) / 2, 2e-7
+
+
+def shell_beside_a_plane():
+    far = stats.chi2.isf(1e-9, 100)
 
     def statistic(x):
-        return jnp.abs(jnp.log(x @ x) - (low + high) / 2)
+        return jnp.maximum(7 * (x @ x - 100) / (far - 100), x.sum() / 10)
 
-    found = ldp.tilted_tail(KEY, statistic, Normal(0.0, 1.0, 30), (high - low) / 2)
-    close(found, math.log(2e-7))
+    return statistic, Normal(0, 1, 100), 7.0, 1e-9 + stats.norm.sf(7)
+
+
+def one_of_eight_shells():
+    return lambda x: (x**2).sum(axis=1).max(), Normal(0, 1, (8, 16)), stats.chi2.isf(1e-9, 16), 8e-9
+
+
+@pytest.mark.parametrize("problem", [second_shell, shell_beside_a_plane, one_of_eight_shells])
+def test_even_weights_on_one_mode_do_not_hide_another(problem):
+    *question, p = problem()
+    close(ldp.tilted_tail(KEY, *question), math.log(p))
 
 
 def test_a_common_event_is_counted():
