@@ -302,7 +302,7 @@ def climb(
     below = work.below.scaled(work.below.z)._replace(z=None)
     event, below = (x.scaled(-log_cycles).where(~negligible) for x in (work.event, below))
     log_upper = jnp.where(negligible, goal.log_negligible, _log_upper(event, below))
-    capped = (ladder(ladder.last).law.most < jnp.inf) & ~negligible
+    capped = ladder(ladder.last).law.most < jnp.inf
     tilted = ladder.kind == pilot.TILTS
     return work.state, Climbed(
         event, below, log_upper, work.status, negligible, tilted, capped, work.spent

@@ -84,6 +84,7 @@ def test_plain_intervals_cover_and_the_estimate_is_unbiased(name):
         "AND as a minimum",
         "window",
         "window between two steps",
+        "two smooth impulses",
         "AND of eight pixels",
         "common gate of pixels",
         "patch",
