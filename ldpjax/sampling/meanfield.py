@@ -27,7 +27,9 @@ _STEP, _KNOTS = 0.25, 45
 """The quantiles are those of the normal scores from −5.5 to 5.5."""
 _CELLS = 88
 """The next law is found on cells that reach twice as far, so that it can move."""
-_ITERATIONS = 16
+_ITERATIONS = 64
+_REACH = 0.7
+"""A step takes at most this share of the gain in sight. For a maximum, the rest needs θ → ∞."""
 
 
 def _scores(count: int) -> Any:
@@ -118,7 +120,7 @@ def fit(state: noise.State, target: Target, center: Any, cut: Any) -> tuple[Any,
         # The tilt is interpolated from what a few others would add to the mean of T.
         tilts = xp.where(count, tilt, (1 + xp.linalg.norm(center)) / std).astype(dtype) * factors
         gains = (normalized(log_prior + tilts[:, None, None] * effects) * effects).sum(axis=(1, 2))
-        tilt = xp.interp(cut - mean, gains, tilts).astype(dtype)
+        tilt = xp.interp(xp.minimum(cut - mean, _REACH * gains[-1]), gains, tilts).astype(dtype)
         new = _quantiles(edges, normalized(log_prior + tilt * effects))
         # A law that has collapsed to a point, or is NaN, ends the fit.
         sound = xp.all(xp.diff(new) > 1e-5 * (1 + xp.abs(new[:, 1:])))

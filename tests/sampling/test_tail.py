@@ -129,6 +129,12 @@ def test_even_weights_on_one_mode_do_not_hide_another(problem):
     close(ldp.tilted_tail(KEY, *question), math.log(p))
 
 
+def test_the_miss_of_a_maximum_needs_no_ladder():
+    found, exact = sampling_accuracy.measure(CASES["maximum"], "lower", [1e-30], 1)
+    close(found, exact)
+    assert found.method == "importance sampling"
+
+
 def test_a_common_event_is_counted():
     found = ldp.tilted_tail(KEY, two_ways(), MODEL, 0.5)
     close(found, LOG_Q(0.5), 0.05)
