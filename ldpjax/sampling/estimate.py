@@ -23,7 +23,7 @@ from ldpjax.sampling.staging import compiled, namespace, planned
 from ldpjax.sampling.strata import Rare
 from ldpjax.sampling.target import Target
 from ldpjax.sampling.tour import climb_all
-from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, total
+from ldpjax.sampling.weighted import MAX_ERROR, Goal, Total, Weighted, finite, normalized, total
 
 METHODS = ("importance sampling", "tilting", "splitting")
 _MAX_INFINITE = 0.02
@@ -142,7 +142,7 @@ def log_part(target: Target, plain: Survey, goal: Goal) -> Any:
 @planned
 def estimate(target: Target, plain: Survey, goal: Goal) -> Found:
     """P(sign·T ≥ cut)."""
-    xp, hard = namespace(plain, goal), strata.layout_of(target).hard
+    xp, layout = namespace(plain, goal), strata.layout_of(target)
     if not can_search(target):
         rare = strata.rare_switches(target, plain.z)
         return _by_ladders(plain.state, target, plain, goal, (rare, rare), None, np.True_)
@@ -156,14 +156,18 @@ def estimate(target: Target, plain: Survey, goal: Goal) -> Found:
     alone = Found(
         (sample,), None, False, found, bound, status, np.arange(3) == 0, drawn.evaluations
     )
-    # The search has pushed every kink. Only a jump can hide a way from a healthy sample.
-    if xp is np and drawn.healthy and not hard.any():
+    # The search has pushed every kink, so only a jump can hide a way from a healthy sample. But a
+    # mean-field law may have locked onto one branch of a maximum, among others with the same way.
+    watched = layout.hard.any() | (drawn.fitted & (layout.kind == "kinks").any())
+    if xp is np and drawn.healthy and not watched:
         return alone
     rare = left = strata.rare_switches(target, plain.z)
-    kept = sample.log_weight[:, 0] > -np.inf
-    if hard.any():
-        left = strata.still_rare(target, rare, strata.states_at(target, sample.z), kept)
-    left = rare._replace(rare=xp.where(drawn.healthy, left.rare & hard, rare.rare))
+    if len(layout.kind) and (xp is not np or drawn.healthy):
+        states, weights = strata.states_at(target, sample.z), normalized(sample.log_weight[:, 0])
+        left = strata.still_rare(target, rare, states, sample.log_weight[:, 0] > -np.inf)
+        locked = drawn.fitted & strata.is_locked(target, rare, states, weights)
+        drawn = drawn._replace(healthy=drawn.healthy & ~locked)
+    left = rare._replace(rare=xp.where(drawn.healthy, left.rare & layout.hard, rare.rare))
     needed = (~drawn.healthy | left.rare.any()) & defined
     if xp is np and not needed:
         return alone

@@ -63,6 +63,7 @@ class Importance(NamedTuple):
         healthy: Whether the weights and the search can be trusted.
         log_bound: Points whose log weight is below this are sampled well even so.
         covered: Which slots hold such a point.
+        fitted: Whether a mean-field law took part.
         concave: For each way, whether a pilot found it so.
         evaluations: Of the statistic, the search's too.
     """
@@ -72,6 +73,7 @@ class Importance(NamedTuple):
     healthy: Any
     log_bound: Any
     covered: Any
+    fitted: Any
     concave: Any
     evaluations: Any
 
@@ -183,7 +185,7 @@ def _rounds(
         healthy = promising & (drawn.top.max() - log_p < xp.log(_MAX_SHARE * draws)) & (rounds > 0)
         healthy &= (error <= goal.error) | (spent > goal.budget)
         covered = drawn.own[:, None] < log_bound
-        new = Importance(sample, proposal, healthy, log_bound, covered, concave, spent)
+        new = Importance(sample, proposal, healthy, log_bound, covered, old.fitted, concave, spent)
 
         # The error to bring down is the whole sample's, or else that of its bounded part.
         part = total(sample.where(covered))
@@ -214,7 +216,7 @@ def sample_ways(
     empty = Weighted.empty(shape, target.dtype, target.point, xp)
     no = xp.zeros(shape, bool)
     log_bound, concave = empty.log_weight[0, 0], ways.lone & False
-    start = Importance(empty, normals, no[0, 0], log_bound, no, concave, ways.evaluations)
+    start = Importance(empty, normals, no[0, 0], log_bound, no, no[0, 0], concave, ways.evaluations)
     fitted = thorough and target.smooth and target.space.size <= meanfield.MAX_SIZE
     state, drawn = _rounds(state, target, ways, goal, start, thorough and not fitted)
     if not fitted:
@@ -225,7 +227,8 @@ def sample_ways(
         center = centers[1] * (normalized(ways.log_mass)[0] > 0.5)
         state, law, spent = meanfield.fit(carry[0], target, center, goal.cut)
         proposal = Proposal(centers, _shares(ways, xp.arange(len(centers)) == 0), law)
-        again = carry[1]._replace(proposal=proposal, evaluations=carry[1].evaluations + spent)
+        spent = spent + carry[1].evaluations
+        again = carry[1]._replace(proposal=proposal, fitted=~no[0, 0], evaluations=spent)
         return _rounds(state, target, ways, goal, again, True)
 
     drawn = drawn._replace(proposal=drawn.proposal._replace(first=MeanField.normal(centers[0])))

@@ -109,13 +109,14 @@ def is_doubted(
         evidence.seen[1:],
         log_p + math.log(_MAX_MISSING),
     )
-    central = coverage.center < log_bound
-    uncovered = ~((central | coverage.far) & (coverage.nearby < log_bound))
+    uncovered = ~(((coverage.center < log_bound) | coverage.far) & (coverage.nearby < log_bound))
     log_mass = xp.append(ways.log_mass, ways.log_left)
     expected = xp.minimum(normalized(log_mass), xp.exp(log_mass - log_p))
     # Good and Turing: the ways found once weigh about as much as those never found.
     missing = xp.sum(xp.maximum(expected[:-1], seen) * (ways.lone & uncovered))
     missing += expected[-1] * uncovered.mean()
-    thin = (seen < 1e-6) & (ways.log_mass - log_draws > log_matters) & ~central
+    thin = (seen < 1e-6) & (ways.log_mass - log_draws > log_matters)
+    # A thin way's design point is a tip of the event, where a law that fits the rest is sparse.
+    thin &= ~(coverage.center < log_bound / 2)
     unresolved = ~(evidence.effective[1:] >= _RESOLVED) & (_log_beyond(ways) > log_matters)
     return ~(missing < _MAX_MISSING) | (thin | (concave & unresolved & uncovered)).any()

@@ -31,13 +31,13 @@ COMMON = 0.05
 class Rare(NamedTuple):
     """For each element of a switch: whether it is rare, its usual state, its distance's spread.
 
-    ``common`` marks the gates that plain draws flip freely.
+    ``free`` marks those that plain draws flip freely.
     """
 
     rare: Any
     usual: Any
     spread: Any
-    common: Any
+    free: Any
 
     def flipped(self, states: jax.Array) -> jax.Array:
         """Whether each row of states flips a rare switch."""
@@ -142,7 +142,7 @@ def _rare_switches(target: Target, z: jax.Array) -> Rare:
     share = drawn.state.mean(axis=0)
     usual = share > 0.5
     rare = jnp.abs(share - usual) <= _RARE
-    rare, common = rare & (layout.kind != "gates"), ~rare & (layout.kind == "gates")
+    rare, free = rare & (layout.kind != "gates"), ~rare
     if not isinstance(target.space, Pixels):
         # Continuous operands are never equal, and discrete ones repeat their values.
         rare &= (layout.kind != "equal") | (drawn.distance[1:] == drawn.distance[:-1]).any(axis=0)
@@ -151,7 +151,7 @@ def _rare_switches(target: Target, z: jax.Array) -> Rare:
     rare &= (layout.kind != "steep") | (spread > 3)
     rare &= (layout.kind != "gaps") | (drawn.distance.min(axis=0) < 0.1 * spread)
     rare &= _by_operation(layout, (drawn.state != usual) & rare).mean(axis=0) < COMMON
-    return Rare(rare, usual, jnp.where(spread > 0, spread, 1), common)
+    return Rare(rare, usual, jnp.where(spread > 0, spread, 1), free)
 
 
 def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Array) -> Rare:
@@ -165,10 +165,18 @@ def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Arra
     return switches._replace(rare=switches.rare & ~(layout.hard & jumped | ~layout.hard & crossed))
 
 
-def with_shut_gates(switches: Rare, states: Any, weights: Any) -> Rare:
+def is_locked(target: Target, switches: Rare, states: Any, weights: Any) -> Any:
+    """Whether a kink that plain draws cross freely keeps one state throughout a weighted sample."""
+    share = (states * weights[:, None]).sum(axis=0)
+    free = (layout_of(target).kind == "kinks") & switches.free
+    return (free & ((share < _RARE / 4) | (share > 1 - _RARE / 4))).any()
+
+
+def with_shut_gates(target: Target, switches: Rare, states: Any, weights: Any) -> Rare:
     """Add the common gates that a ladder held mostly in one state. It saw little of the other."""
     xp, share = namespace(states), (states * weights[:, None]).sum(axis=0)
-    shut = switches.common & (xp.minimum(share, 1 - share) < _OFTEN) & weights.any()
+    shut = (layout_of(target).kind == "gates") & switches.free & weights.any()
+    shut &= xp.minimum(share, 1 - share) < _OFTEN
     return switches._replace(
         rare=switches.rare | shut, usual=xp.where(shut, share > 0.5, switches.usual)
     )

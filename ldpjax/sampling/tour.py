@@ -77,11 +77,14 @@ def _next(target: Target, plain: Rare, goal: Goal, drawn: Importance | None, tou
         switches, event = given
         states, kept = strata.states_at(target, event.z), event.log_weight.ravel() > -np.inf
         rare = strata.still_rare(target, switches, states, kept)
-        rare = strata.with_shut_gates(rare, states, normalized(event.log_weight.ravel()))
+        rare = strata.with_shut_gates(target, rare, states, normalized(event.log_weight.ravel()))
         return rare, event.where(~rare.flipped(states).reshape(event.value.shape))
 
     if layout.base:
-        kinked = base & ((switches.rare & ~layout.hard) | switches.common).any()
+        kinked = (
+            base
+            & ((switches.rare & ~layout.hard) | (switches.free & (layout.kind == "gates"))).any()
+        )
         switches, event = when(kinked, without_rare_kinks, (switches, event))
     if drawn:
         event = event.where(~(base & covers(drawn, event.z)))

@@ -123,7 +123,14 @@ def one_of_eight_shells():
     return lambda x: (x**2).sum(axis=1).max(), Normal(0, 1, (8, 16)), stats.chi2.isf(1e-9, 16), 8e-9
 
 
-@pytest.mark.parametrize("problem", [second_shell, shell_beside_a_plane, one_of_eight_shells])
+def one_of_eight_balls():
+    radius = stats.chi2.ppf(1e-6, 6)
+    return lambda x: -(x**2).sum(axis=1).min(), Normal(0, 1, (8, 6)), -radius, 8e-6
+
+
+@pytest.mark.parametrize(
+    "problem", [second_shell, shell_beside_a_plane, one_of_eight_shells, one_of_eight_balls]
+)
 def test_even_weights_on_one_mode_do_not_hide_another(problem):
     *question, p = problem()
     close(ldp.tilted_tail(KEY, *question), math.log(p))
