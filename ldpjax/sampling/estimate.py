@@ -105,10 +105,8 @@ def _by_ladders(
         goal = goal._replace(log_known=(least := total(own)).log_p)
     tour = climb_all(state, target, switches, goal, drawn, needed)
     parts: tuple[Weighted, ...] = (tour.sum.event,)
-    bound, weighed = (
-        xp.where(needed | (drawn.healthy if drawn else False), tour.sum.log_upper, 0),
-        False,
-    )
+    # Where no ladder ran and no sample is healthy, nothing bounds the tail.
+    bound = xp.where(needed | (drawn.healthy if drawn else False), tour.sum.log_upper, 0)
     if drawn and len(tour.switches.rare):
         own = own.where(~tour.switches.flipped(strata.states_at(target, own.z))[:, None])
     if drawn:
@@ -116,8 +114,8 @@ def _by_ladders(
     explained = (tour.sum.status == Status.NO_EVENTS) & tour.stratified
     status = xp.where(explained, Status.OK, tour.sum.status)
     found, status = _verdict(plain.values, parts, goal.cut, status)
+    weighed = total(own).log_p > found.log_p + xp.log(goal.error) if drawn else False
     if drawn:
-        weighed = total(own).log_p > found.log_p + xp.log(goal.error)
         # The total must hold the bounded part. And by Markov's inequality, an unbiased estimate
         # is seldom a hundred times too high, however unhealthy.
         missed = least.log_p - 5 * least.error > found.log_p + 5 * finite(found.error)

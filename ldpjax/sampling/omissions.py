@@ -104,11 +104,8 @@ def is_doubted(
     ``log_draws`` is for each way's own normal. A way is sampled well by the first component if that
     gives it log weights below ``log_bound``.
     """
-    xp, seen, log_matters = (
-        namespace(ways, evidence),
-        evidence.seen[1:],
-        log_p + math.log(_MAX_MISSING),
-    )
+    xp, seen = namespace(ways, evidence), evidence.seen[1:]
+    log_matters = log_p + math.log(_MAX_MISSING)
     uncovered = ~(((coverage.center < log_bound) | coverage.far) & (coverage.nearby < log_bound))
     log_mass = xp.append(ways.log_mass, ways.log_left)
     expected = xp.minimum(normalized(log_mass), xp.exp(log_mass - log_p))
