@@ -65,7 +65,8 @@ class Coverage(NamedTuple):
     @classmethod
     def of(cls, law: MeanField | None, ways: Ways) -> Coverage:
         if law is None:
-            return cls(*[namespace(ways).zeros_like(ways.log_mass)] * 2, ways.lone & False)
+            zeros = namespace(ways).zeros_like(ways.log_mass)
+            return cls(zeros, zeros, zeros > 0)
         low, high = law.quantiles[:, 0], law.quantiles[:, -1]
         return cls(
             -law.log_ratio(ways.centers),
