@@ -234,7 +234,9 @@ class MeanTail(Caching):
         support, jump = self._support(found), self.log_jump(n, cut, confidence)
         seen = self._limit(n, total, found, confidence, 1)
         enough = support >= ENOUGH_SAMPLES and not (self.heavy and self._rests_on_one(n, found))
-        status = Status(verdicts.tail_status(found.log_p, seen, jump, enough, self.heavy, bounded))
+        status = Status(
+            int(verdicts.tail_status(found.log_p, seen, jump, enough, self.heavy, bounded))
+        )
         upper = _sum_of_terms(seen, jump)
         fitted = status != Status.OK and jump > seen
         if support < self._needed:
@@ -301,7 +303,7 @@ class MeanTail(Caching):
         if confidence is None or (rate == 0 and self.samples >= ENOUGH_SAMPLES):
             return Verdict(rate, 0.0 if rate == 0 else math.nan, math.nan, Status.OK)
         support = effective_samples(self._counts, influence)
-        if status := Status(verdicts.exponent_status(rate, support, self.heavy)):
+        if status := Status(int(verdicts.exponent_status(rate, support, self.heavy))):
             return Verdict(rate, math.nan, math.nan, status)
         lower, upper = (
             self._rate(extreme_weights(self._counts, influence, confidence, way), target)[0]

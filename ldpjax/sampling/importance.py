@@ -89,7 +89,9 @@ def _shares(ways: Ways, seen: Any) -> Any:
     """Mostly by the mass seen or expected, and partly evenly, so that no way goes unsampled."""
     xp = namespace(ways, seen)
     found = xp.append(True, ways.log_mass > -xp.inf)
-    shares = 0.7 * seen + 0.2 * xp.append(0, normalized(ways.log_mass)) + 0.1 * found / found.sum()
+    shares = (
+        0.7 * seen + 0.2 * xp.pad(normalized(ways.log_mass), (1, 0)) + 0.1 * found / found.sum()
+    )
     return xp.log(shares / shares.sum()).astype(ways.centers.dtype)
 
 
