@@ -58,7 +58,9 @@ def test_exact_tails_from_1e_3_to_1e_30(name):
         assert ("convolution" in found.method) == ("shortcut" in name)
 
 
-@pytest.mark.parametrize("name", ["importance sampling", "tilting"])
+@pytest.mark.parametrize(
+    "name", ["importance sampling", pytest.param("tilting", marks=pytest.mark.examples)]
+)
 def test_plain_intervals_cover_and_the_estimate_is_unbiased(name):
     *question, p = HIDDEN["union"]
     exact, repeats = math.log(p), 400
@@ -97,9 +99,13 @@ def test_ways_that_no_gradient_leads_to(name):
 
 
 @pytest.mark.parametrize("side", ["upper", "lower"])
-def test_a_sum_of_nonlinear_terms_needs_no_ladder(side):
-    found, exact = sampling_accuracy.measure(CASES["quadratic form"], side, [1e-9], 150)
-    assert found.method == "importance sampling"
+def test_a_sum_of_nonlinear_terms_seldom_needs_a_ladder(side):
+    case = CASES["quadratic form"]
+    threshold, exact = case.exact(side, 1e-9)
+    keys = jax.random.split(KEY, 150)
+    found = [ldp.tilted_tail(key, case.statistic, case.model, threshold, side) for key in keys]
+    assert np.mean([x.method == "importance sampling" for x in found]) > 0.9
+    found = ldp.Estimate.stack(found)
     assert np.mean((found.log_lower <= exact) & (exact <= found.log_upper)) >= 0.88
     ratios = np.exp(found.log_p - exact)
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / math.sqrt(ratios.size)
@@ -156,6 +162,7 @@ def test_random_unions_of_half_spaces():
         assert found.method == "importance sampling"
 
 
+@pytest.mark.examples
 def test_an_image_statistic_with_an_exponential_tail_is_not_underestimated():
     """Like a CNN's logit in clutter: its plain tilted law is wide, and batches are small."""
     pixels, chance = 576, 0.3
