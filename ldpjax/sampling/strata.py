@@ -39,6 +39,10 @@ class Rare(NamedTuple):
     spread: Any
     free: Any
 
+    def free_of(self, layout: SwitchLayout, kind: str) -> Any:
+        """The free switches of one kind."""
+        return self.free & (layout.kind == kind)
+
     def flipped(self, states: jax.Array) -> jax.Array:
         """Whether each row of states flips a rare switch."""
         return ((states != self.usual) & self.rare).any(axis=-1)
@@ -117,9 +121,9 @@ def states_at(target: Target, z: jax.Array) -> jax.Array:
     return observe(target, z.reshape(-1, target.space.size))[1].state
 
 
-def _share(flags: Any, kept: Any) -> Any:
-    """Of the kept rows, in each column."""
-    return (flags & kept[:, None]).sum(axis=0) / kept.sum()
+def _share(flags: Any, weights: Any) -> Any:
+    """In each column, the weight of the rows that are flagged."""
+    return (flags * weights[:, None]).sum(axis=0)
 
 
 def _by_operation(layout: SwitchLayout, flipped: Any) -> Any:
@@ -160,22 +164,22 @@ def still_rare(target: Target, switches: Rare, states: jax.Array, kept: jax.Arra
     Gradients lead on into a layer of kinks that a few points cross. Past a jump only numbers do.
     """
     layout, flipped = layout_of(target), (states != switches.usual) & switches.rare
-    crossed = _share(_by_operation(layout, flipped), kept) > 4 * _RARE
-    jumped = _share(flipped, kept) > _OFTEN
+    crossed = _share(_by_operation(layout, flipped), kept) / kept.sum() > 4 * _RARE
+    jumped = _share(flipped, kept) / kept.sum() > _OFTEN
     return switches._replace(rare=switches.rare & ~(layout.hard & jumped | ~layout.hard & crossed))
 
 
 def is_locked(target: Target, switches: Rare, states: Any, weights: Any) -> Any:
     """Whether a kink that plain draws cross freely keeps one state throughout a weighted sample."""
-    share = (states * weights[:, None]).sum(axis=0)
-    free = (layout_of(target).kind == "kinks") & switches.free
+    share = _share(states, weights)
+    free = switches.free_of(layout_of(target), "kinks")
     return (free & ((share < _RARE / 4) | (share > 1 - _RARE / 4))).any()
 
 
 def with_shut_gates(target: Target, switches: Rare, states: Any, weights: Any) -> Rare:
     """Add the common gates that a ladder held mostly in one state. It saw little of the other."""
-    xp, share = namespace(states), (states * weights[:, None]).sum(axis=0)
-    shut = (layout_of(target).kind == "gates") & switches.free & weights.any()
+    xp, share = namespace(states), _share(states, weights)
+    shut = switches.free_of(layout_of(target), "gates") & weights.any()
     shut &= xp.minimum(share, 1 - share) < _OFTEN
     return switches._replace(
         rare=switches.rare | shut, usual=xp.where(shut, share > 0.5, switches.usual)

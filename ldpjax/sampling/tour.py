@@ -81,13 +81,10 @@ def _next(target: Target, plain: Rare, goal: Goal, drawn: Importance | None, tou
         return rare, event.where(~rare.flipped(states).reshape(event.value.shape))
 
     if layout.base:
-        kinked = (
-            base
-            & ((switches.rare & ~layout.hard) | (switches.free & (layout.kind == "gates"))).any()
-        )
+        kinked = base & ((switches.rare & ~layout.hard) | switches.free_of(layout, "gates")).any()
         switches, event = when(kinked, without_rare_kinks, (switches, event))
     if drawn:
-        event = event.where(~(base & covers(drawn, event.z)))
+        event = when(base, lambda event: event.where(~covers(drawn, event.z)), event)
     held = old.event.log_weight.max() > -np.inf
     state, event = when(held, lambda x: _merged(x[0], old.event, x[1]), (state, event))
 
